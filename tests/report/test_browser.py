@@ -28,6 +28,9 @@ INKED_SHARES = """() => Promise.all([...document.images].map(async image => {
     const bytes = context.getImageData(0, 0, 200, 200).data;
     return bytes.filter((red, at) => at % 4 == 0 && red < 230 && bytes[at + 3]).length / 40000;
 }))"""
+TABLE_OVERFLOWS = """() => [...document.querySelectorAll(".scroll")].map(
+    box => box.scrollWidth - box.clientWidth
+)"""
 
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="there is no chromium on the PATH")
 
@@ -53,6 +56,7 @@ def open_and_check(tab, path, figures):
     for width in (LAPTOP, PHONE):
         tab.set_viewport_size({"width": width, "height": 800})
         assert tab.evaluate("document.documentElement.scrollWidth") <= width
+        assert not any(tab.evaluate(TABLE_OVERFLOWS))
         assert min(image.bounding_box()["width"] for image in tab.locator("img").all()) > 320
     assert troubles == []
     assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
