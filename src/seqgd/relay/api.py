@@ -78,7 +78,7 @@ def survey(
     path, target = _path(file), _path(out)
     least = whole_number("min_count", min_count, 1, 10**12)
     options = ReadOptions(**_known(reading, SITE_READING, "survey"))
-    relay_file.require_vacant(target, overwrite)
+    relay_file.require_replaceable(target, overwrite)
     parsed = parse_file(path, options)
     taken = Survey.take(parsed, site_name(site, path))
     require_min_count(taken, least)
@@ -139,7 +139,7 @@ def start(
     paths = [surveys] if isinstance(surveys, str | os.PathLike) else surveys
     target, chosen = _path(out), Settings(**_known(settings, OPTIONS, "start"))
     levels = ReadOptions(reference=reference).reference  # type: ignore[arg-type]
-    relay_file.require_vacant(target, overwrite)
+    relay_file.require_replaceable(target, overwrite)
     relay, advice = start_relay([Survey.load(_path(path)) for path in paths], chosen, levels)
     result = results.of_start(relay, advice)
     relay_file.create(target, relay.to_bytes(), overwrite)

@@ -1,17 +1,20 @@
-"""The relay file: an ordinary model file, with a section on the sites."""
+"""The relay file, which is a model file with a further section on the sites."""
 
 import os
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+import numpy as np
 
 from seqgd.engine.plan import Plan
 from seqgd.engine.state import State
 from seqgd.errors import InputError
+from seqgd.relay.first_sums import FirstSums, SiteSums
 from seqgd.relay.site import Site
-from seqgd.store import codec
+from seqgd.store import codec, study
 from seqgd.store.archive import Archive
 from seqgd.store.files import reading, sole_writer, write_atomically
 from seqgd.utils.arrays import Floats
@@ -20,54 +23,119 @@ from seqgd.utils.jsonable import jsonable
 
 
 @dataclass(frozen=True, eq=False)
-class RelayFile:
-    """What goes from site to site. `sites` and `left` follow the order of `plan.tasks`."""
+class RelayModel:
+    """One model of a relay. Its plan's tasks are the sites."""
 
     plan: Plan
     state: State
-    sites: tuple[Site, ...]
     left: Floats
-    """Sites × outputs × columns: the weights as each site last left them."""
+    """The weights as each site last left them, as sites × outputs × columns."""
+    first_sums: FirstSums | None = None
+    """The sums gathered so far by a model that is waiting, and None once it has begun."""
+
+    @property
+    def waiting(self) -> bool:
+        """Whether the model still needs some site's first visit before it can take a step."""
+        return self.first_sums is not None
+
+    def with_first_sums(self, sums: Mapping[int, SiteSums]) -> "RelayModel":
+        """Return a waiting model with these sites' sums added. It begins if none is lacking."""
+        assert self.first_sums is not None
+        gathered = replace(self.first_sums, by_site={**self.first_sums.by_site, **sums})
+        if len(gathered.by_site) < len(self.plan.tasks):
+            return replace(self, first_sums=gathered)
+        plan, state = gathered.begin(self.plan, self.state.weights)
+        return RelayModel(plan, state, np.broadcast_to(state.weights, self.left.shape))
+
+    def to_archive(self) -> Archive:
+        model = codec.encode(self.plan, self.state)
+        arrays = {**model.arrays, "left": self.left}
+        if self.first_sums is None:
+            return replace(model, arrays=arrays)
+        header = model.header | {"waiting": self.first_sums.to_json()}
+        return Archive(header, arrays | self.first_sums.to_arrays(), version=3)
+
+    @classmethod
+    def from_archive(cls, archive: Archive) -> "RelayModel":
+        """Raises `ValueError`, `KeyError` or `TypeError` if the archive makes no sense."""
+        plan, state = codec.decode(archive)
+        stepped = plan.solver == "gd" and plan.step_rule in ("auto", "given")
+        sound = (stepped or plan.solver == "newton") and plan.batch_size is None
+        require(sound and plan.loss != "custom", "bad settings")
+        left, first_sums = archive.floats("left", (len(plan.tasks), *plan.shape)), None
+        if "waiting" in archive.header:
+            first_sums = FirstSums.from_archive(archive.header["waiting"], archive, plan)
+        return cls(plan, state, left, first_sums)
+
+
+@dataclass(frozen=True, eq=False)
+class RelayFile:
+    """The file that goes from site to site. It has a model for each formula, or else just one."""
+
+    models: tuple[RelayModel, ...]
+    sites: tuple[Site, ...]
+    """The sites, in the order of every plan's `tasks`."""
+
+    @property
+    def plan(self) -> Plan:
+        """The last model's plan. All models have the same sites, classes and settings."""
+        return self.models[-1].plan
+
+    @property
+    def state(self) -> State:
+        """The last model's state."""
+        return self.models[-1].state
+
+    @property
+    def visits(self) -> int:
+        """The number of visits of all sites together."""
+        return sum(site.visits for site in self.sites)
 
     def to_bytes(self) -> bytes:
-        model = codec.encode(self.plan, self.state, sites=jsonable(self.sites))
-        version = max(model.version, codec.reading_version(*(site.reading for site in self.sites)))
-        return Archive(model.header, {**model.arrays, "left": self.left}, version).to_bytes("model")
+        models = [model.to_archive() for model in self.models]
+        archive = study.joined(models) if len(models) > 1 else models[0]
+        version = max(archive.version, codec.reading_version(*(it.reading for it in self.sites)))
+        header = archive.header | {"sites": jsonable(self.sites)}
+        return Archive(header, archive.arrays, version).to_bytes("model")
 
     @classmethod
     def load(cls, path: Path) -> "RelayFile":
         with reading(path):
             archive = Archive.from_bytes(path.read_bytes(), "model", path)
-            plan, state = codec.decode(archive)
             if "sites" not in archive.header:
                 raise InputError(
                     f"{path} is the model of a run, and knows no sites. Make a relay file with "
                     "`seqgd relay start`; its `start` takes these weights."
                 )
-            sites = tuple(map(Site.from_json, archive.header["sites"]))
-            require(len(sites) == len(plan.tasks), "its sites are wrong")
-            for site in sites:
-                sound = site.class_rows is None or len(site.class_rows) == len(plan.classes.values)
-                require(sound and site.last_visit <= state.stage, "its sites are wrong")
-            stepped = plan.solver == "gd" and plan.step_rule in ("auto", "given")
-            sound = (stepped or plan.solver == "newton") and plan.batch_size is None
-            require(sound and plan.loss != "custom", "bad settings")
-            return cls(plan, state, sites, archive.floats("left", (len(sites), *plan.shape)))
+            models = tuple(map(RelayModel.from_archive, study.models_of(archive)))
+            relay = cls(models, tuple(map(Site.from_json, archive.header["sites"])))
+            require(relay._is_consistent(), "its sites are wrong")
+            return relay
+
+    def _is_consistent(self) -> bool:
+        plan, visits = self.plan, self.visits
+        classes = len(plan.classes.values)
+        return (
+            len(self.sites) == len(plan.tasks)
+            and all(model.plan.tasks == plan.tasks for model in self.models)
+            and all(site.last_visit <= visits for site in self.sites)
+            and all(it.class_rows is None or len(it.class_rows) == classes for it in self.sites)
+        )
 
 
 @contextmanager
 def writer(path: Path) -> Iterator[Path]:
-    """Keep other writers from `path`. Gives the file itself, where `path` is a link to it."""
+    """Keep other writers from `path`, and yield the file itself where `path` is a link to it."""
     target = Path(os.path.realpath(path))
     with sole_writer(path, target.with_name(f".{target.name}.lock")):
         yield target
 
 
-def require_vacant(path: Path, overwrite: bool) -> None:
-    """Refuse to replace anything unasked, and anyone else's file at all."""
+def require_replaceable(path: Path, overwrite: bool) -> None:
+    """Refuse an existing `path`, unless it is a survey or a relay file and `overwrite` is set."""
     if not os.path.lexists(path):
         return
-    if not _is_ours(path):
+    if not _is_survey_or_relay(path):
         raise InputError(
             f"{path} exists, and is not a survey or a relay file, so not even `overwrite=True` "
             f"replaces it. Choose another file as `out`."
@@ -80,14 +148,14 @@ def require_vacant(path: Path, overwrite: bool) -> None:
 
 def create(path: Path, content: bytes, overwrite: bool) -> None:
     """Write a new survey or relay file."""
-    require_vacant(path, overwrite)
+    require_replaceable(path, overwrite)
     with writer(path) as target:
-        require_vacant(path, overwrite)
+        require_replaceable(path, overwrite)
         write_atomically(target, content)
 
 
-def _is_ours(path: Path) -> bool:
-    """An empty file counts, as `mktemp` makes one: replacing it loses nothing."""
+def _is_survey_or_relay(path: Path) -> bool:
+    """An empty file counts as one too, since `mktemp` makes those and nothing is lost with it."""
     with suppress(OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
         if not path.is_file() or path.stat().st_size == 0:
             return path.is_file()

@@ -15,7 +15,7 @@ from seqgd.engine.solvers.newton import Newton
 from seqgd.engine.solvers.newton.expansion import is_exact
 from seqgd.errors import InputError, SeqgdWarning
 from seqgd.measures.advice import advise_before
-from seqgd.relay.file import RelayFile
+from seqgd.relay.file import RelayFile, RelayModel
 from seqgd.relay.pooling import EncodedSurvey, PooledSurveys
 from seqgd.relay.site import Site
 from seqgd.relay.surveys import Survey
@@ -47,7 +47,7 @@ def start_relay(
         advice = [*advise_before(plan, pooled.moments(full=False)), *_on_the_solver(plan, pooled)]
     _warn_if_drift_is_lost(settings)
     sites = tuple(_before_any_visit(site, plan) for site in pooled.sites)
-    return RelayFile(plan, state, sites, np.zeros((len(sites), *plan.shape))), advice
+    return RelayFile((RelayModel(plan, state, np.zeros((len(sites), *plan.shape))),), sites), advice
 
 
 def _before_any_visit(site: EncodedSurvey, plan: Plan) -> Site:

@@ -20,7 +20,7 @@ from seqgd.engine.solvers import solver_of
 from seqgd.engine.solvers.newton import Newton
 from seqgd.engine.state import Diverged
 from seqgd.errors import InputError, RunError, SeqgdWarning
-from seqgd.relay.file import RelayFile, writer
+from seqgd.relay.file import RelayFile, RelayModel, writer
 from seqgd.relay.options import COUNTED
 from seqgd.relay.site import Site, fingerprint, missing_cells
 from seqgd.store.files import reading, write_atomically
@@ -116,9 +116,9 @@ def _visited(
         missing_cells=missing_cells(file),
         dropped_rows=file.content.dropped,
     )
-    left = relay.left.copy()
+    left = relay.models[-1].left.copy()
     left[index] = state.weights
-    after = RelayFile(plan, state, _with_entry(relay.sites, index, site), left)
+    after = RelayFile((RelayModel(plan, state, left),), _with_entry(relay.sites, index, site))
     return _report(relay, after, index, task), after
 
 
@@ -166,7 +166,7 @@ def _warn_if_step_is_unsafe(plan: Plan, task: Objective) -> None:
 
 def _report(before: RelayFile, after: RelayFile, index: int, task: Objective) -> Visit:
     arrived, site = before.state.weights, after.sites[index]
-    first = task.measure(arrived, arrived - before.left[index])
+    first = task.measure(arrived, arrived - before.models[-1].left[index])
     last = task.measure(after.state.weights)
     if not np.isfinite(last.loss):
         raise RunError(
