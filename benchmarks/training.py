@@ -16,7 +16,7 @@ import seqgd
 from benchmarks.peers import PEERS, Job
 from benchmarks.timing import duration, race, ratio, table
 from seqgd.engine.kernels.binary import quarter_scores
-from seqgd.engine.kernels.jit import read_only
+from seqgd.engine.kernels.layout import read_only
 from seqgd.engine.kernels.rules import draw_batch
 from seqgd.utils.blocks import row_blocks
 from seqgd.utils.threads import map_blocks

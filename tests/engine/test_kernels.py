@@ -16,8 +16,9 @@ from seqgd.engine.kernels.slopes import EXPONENTIAL, to_slopes
 from seqgd.engine.losses import LOSSES
 from seqgd.engine.objectives import fused
 from seqgd.engine.objectives.base import GradientTerms
+from seqgd.engine.objectives.compiled import BinaryObjective
 from seqgd.engine.objectives.joined import JoinedObjective
-from seqgd.engine.objectives.local import BinaryObjective, NumpyObjective
+from seqgd.engine.objectives.local import NumpyObjective
 from seqgd.engine.objectives.packed import PackedStage
 from seqgd.engine.objectives.row_space import ColumnStage, GramStage
 from seqgd.training import planning

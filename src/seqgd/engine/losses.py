@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
 
 from seqgd.errors import InputError
 from seqgd.utils.arrays import Floats
@@ -45,6 +44,12 @@ class Loss:
             raise InputError("A loss's value and derivative must be functions of the margins.")
         if not 0 < self.smoothness < math.inf:
             raise InputError(f"A loss's smoothness must be above zero, not {self.smoothness}.")
+
+
+def _sigmoid(u: Floats) -> Floats:
+    from scipy.special import expit
+
+    return np.asarray(expit(u))
 
 
 def _unknown(margins: Floats) -> Floats:
@@ -89,8 +94,8 @@ LOSSES = {
         LossFunction(
             name="logistic",
             value=lambda u: np.logaddexp(0.0, -u),
-            derivative=lambda u: -expit(-u),
-            curvature=lambda u: expit(-u) * expit(u),
+            derivative=lambda u: -_sigmoid(-u),
+            curvature=lambda u: _sigmoid(-u) * _sigmoid(u),
             smoothness=0.25,
             softmax_smoothness=0.5,
             exponential_tail=True,

@@ -19,13 +19,18 @@ _CHUNK = 1 << 17
 """Entries converted to float64 at a time: few enough to stay in cache."""
 
 
+def product_work(X: Matrix, outputs: int) -> int:
+    """Estimate the cost of multiplying X by `outputs` vectors, in dense multiplications."""
+    return int(X.size) * outputs * (1 if isinstance(X, np.ndarray) else _SPARSE_COST)
+
+
 def row_blocks(X: Matrix, outputs: int = 1, most: int = _MAX_BLOCKS) -> list[slice]:
     """Ranges of rows for threads to share. They depend on the shape alone.
 
     Each block has a gradient of its own to fill and add, so it must hold far more than that.
     """
     rows, columns = X.shape
-    work = X.size * outputs * (1 if isinstance(X, np.ndarray) else _SPARSE_COST)
+    work = product_work(X, outputs)
     most = min(work // _BLOCK_WORK, X.size // max(1, 4 * outputs * columns), most)
     count = 1 << max(0, int(most).bit_length() - 1)
     return [slice(a, b) for a, b in pairwise(rows * i // count for i in range(count + 1))]

@@ -7,12 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqgd.engine.kernels.jit import allocating, inlined, kernel, reduction
+from seqgd.engine.kernels.layout import MAX_WEIGHT as MAX_WEIGHT
 from seqgd.engine.kernels.products import add_rows, multiply
 from seqgd.engine.kernels.slopes import LOGISTIC, pull, rise, value, weighed
 from seqgd.utils.arrays import Floats
-
-MAX_WEIGHT = 1e150
-"""A weight beyond this has diverged: its square is about to overflow."""
 
 
 @inlined

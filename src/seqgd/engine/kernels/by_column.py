@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from seqgd.engine.kernels.jit import inlined, kernel, read_only
-from seqgd.engine.kernels.vectors import LANES, Vector, aligned_zeros, load, store, zeros
+from seqgd.engine.kernels.jit import inlined, kernel
+from seqgd.engine.kernels.layout import LANES, aligned_zeros, read_only
+from seqgd.engine.kernels.vectors import Vector, load, store, zeros
 from seqgd.utils.arrays import Floats, Ints
 
 _Four = tuple[Vector, Vector, Vector, Vector]

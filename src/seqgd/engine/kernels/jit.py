@@ -1,107 +1,65 @@
-"""How kernels are compiled."""
+"""The decorators that compile kernels."""
 
 # mypy: allow-untyped-calls
 
-import hashlib
-import pickle
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-import numpy as np
-from numba.core.caching import FunctionCache, IndexDataCacheFile
-from numpy.typing import NDArray
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-_SOURCES = hashlib.sha256(
-    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-).digest()
-
-_COMMON: dict[str, Any] = {
-    "nogil": True,
-    "error_model": "numpy",
-    "no_cfunc_wrapper": True,
-    "_nrt": False,
-}
-"""Without Numba's runtime a kernel cannot allocate, but it counts no references."""
+_PRIVATE_OPTIONS = ("_nrt", "no_cfunc_wrapper", "no_cpython_wrapper")
+"""Numba does not document these options. They only save time, so each is passed only if known."""
 
 
-class _CheckedFiles(IndexDataCacheFile):
-    """Damaged machine code can still unpickle, and would crash. So it is saved with its hash."""
-
-    def _save_data(self, name: str, data: Any) -> None:
-        content = self._dump(data)
-        super()._save_data(name, (hashlib.sha256(content).digest(), content))
-
-    def _load_data(self, name: str) -> Any:
-        digest, content = super()._load_data(name)
-        if hashlib.sha256(content).digest() != digest:
-            raise ValueError("damaged")
-        return pickle.loads(content)
+def _is_known(option: str) -> bool:
+    try:
+        from numba.core.cpu import CPUTargetOptions
+    except ImportError:
+        return False
+    return hasattr(CPUTargetOptions, option)
 
 
-class _Cache(FunctionCache):
-    """Numba's cache on disk, but whatever goes wrong with it is a miss.
+def _compiler(**chosen: Any) -> Callable[[_Function], _Function]:
+    # Without its runtime (`_nrt`) a kernel cannot allocate, but it has no references to count.
+    common = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+    options = {
+        name: value
+        for name, value in (common | chosen).items()
+        if name not in _PRIVATE_OPTIONS or _is_known(name)
+    }
 
-    An edit to any file of this folder expires every entry, so kernels may call across files.
-    """
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        self._cache_file = _CheckedFiles(self._cache_path, self._impl.filename_base, _SOURCES)
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        try:
-            found = super().load_overload(signature, context)
-        except Exception:  # Unpickling damaged bytes can raise anything.
-            with suppress(OSError):
-                self.flush()
-            return None
-        # Two processes that save at once can file their code under each other's signature.
-        return found if found and found.signature.args == signature else None
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        with suppress(Exception):
-            super().save_overload(signature, compiled)
-
-
-def _compiler(**options: Any) -> Callable[[_Function], _Function]:
     def compile_lazily(function: _Function) -> _Function:
-        compiled: Any = numba.njit(**_COMMON | options)(function)
-        with suppress(RuntimeError):  # No folder is writable, so compile again in each process.
-            compiled._cache = _Cache(function)
+        compiled: Any = numba.njit(**options)(function)
+        # If no folder is writable, or Numba's internals have changed, each process compiles anew.
+        with suppress(Exception):
+            from seqgd.engine.kernels.cache import KernelCache
+
+            compiled._cache = KernelCache(function)
         return cast("_Function", compiled)
 
     return compile_lazily
 
 
-# Flags are always explicit: a function that names none inherits its caller's. NaN and infinity
-# are never assumed away, because divergence is detected by them.
+# Flags are always explicit, because a function that names none inherits its caller's. NaN and
+# infinity are never assumed away, because they are how divergence is detected.
 
 kernel = _compiler(fastmath={"contract"})
-"""Arithmetic in the order written, with fused multiply-adds. Only Python calls it."""
+"""Compile a function that only Python calls. It computes as written, with fused multiply-adds."""
 
 inlined = _compiler(fastmath={"contract"}, forceinline=True, no_cpython_wrapper=True)
-"""A `kernel` that becomes part of its caller's loop. Python must not call it."""
+"""Compile a function that becomes part of its caller's loop. Python must not call it."""
 
 shared = _compiler(fastmath={"contract"}, forceinline=True)
-"""As `inlined`, but Python may call it too."""
+"""Compile a function that is inlined into other kernels, and that Python may call too."""
 
 expanded = _compiler(inline="always")
-"""Written out in its caller before either is compiled, so that its loops are compiled only once."""
+"""Write a function out in its caller before compiling, so that its loops are compiled only once."""
 
 allocating = _compiler(fastmath={"contract"}, _nrt=True)
-"""A `kernel` that may make arrays."""
+"""Compile a function that only Python calls, and that may make arrays."""
 
 reduction = _compiler(fastmath={"contract", "reassoc"}, forceinline=True)
-"""As `shared`, and sums may be reordered to vectorise. The order is fixed at compile time."""
-
-
-def read_only(array: NDArray[Any]) -> NDArray[Any]:
-    """A plain view that cannot be written to."""
-    view = np.asarray(array).view()
-    view.flags.writeable = False
-    return view
+"""Compile a `shared` function whose sums may be reordered. The order is fixed at compile time."""

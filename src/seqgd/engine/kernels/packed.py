@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from seqgd.engine.kernels import rules, tiny
-from seqgd.engine.kernels.binary import MAX_WEIGHT
 from seqgd.engine.kernels.jit import inlined, kernel
+from seqgd.engine.kernels.layout import LANES, MAX_WEIGHT
 from seqgd.engine.kernels.products import combine_rows, dot_rows
 from seqgd.engine.kernels.slopes import to_slopes
-from seqgd.engine.kernels.vectors import LANES, load, store, table_in
+from seqgd.engine.kernels.vectors import load, store, table_in
 from seqgd.utils.arrays import Floats, Ints
 
 START, DELTA, DECAY, SHIFT, AT, GRADIENT = STATE_ROWS = range(6)

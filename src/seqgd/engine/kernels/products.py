@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqgd.engine.kernels.jit import expanded, inlined, reduction, shared
-from seqgd.engine.kernels.vectors import LANES, load, store, total, zeros
+from seqgd.engine.kernels.layout import LANES
+from seqgd.engine.kernels.vectors import load, store, total, zeros
 from seqgd.utils.arrays import Floats
 
 _Tile: TypeAlias = tuple[np.uintp, np.uintp, np.uintp, np.uintp]

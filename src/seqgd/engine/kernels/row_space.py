@@ -12,9 +12,10 @@ the number t and each output's c change, and the weights are touched once a stag
 from typing import NamedTuple
 
 from seqgd.engine.kernels.jit import kernel, shared
+from seqgd.engine.kernels.layout import LANES
 from seqgd.engine.kernels.products import dot_rows, multiply
 from seqgd.engine.kernels.slopes import to_slopes
-from seqgd.engine.kernels.vectors import LANES, load, store, total, zeros
+from seqgd.engine.kernels.vectors import load, store, total, zeros
 from seqgd.utils.arrays import Floats
 
 

@@ -9,8 +9,8 @@ A new loss needs a code, and a branch in `_pull_or_odds` and in `value`. An unkn
 import math
 
 from seqgd.engine.kernels.jit import inlined
+from seqgd.engine.kernels.layout import LABEL, LANES, WEIGHT
 from seqgd.engine.kernels.vectors import (
-    LANES,
     Vector,
     load,
     low_bits_as_exponent,
@@ -22,9 +22,6 @@ from seqgd.utils.arrays import Floats
 
 LOGISTIC, EXPONENTIAL = 0, 1
 """The `kernel_code` of each loss."""
-
-LABEL, WEIGHT = 0, 1
-"""The rows of `labels`. A label is ±1, or past two classes the class's number."""
 
 SERIES = tuple(1 / math.factorial(n) for n in range(14))
 _LN2_HIGH, _LN2_LOW, _PER_LN2 = 0.6931471803691238, 1.9082149292705877e-10, 1 / math.log(2)

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqgd.engine.kernels.jit import allocating, inlined, reduction
-from seqgd.engine.kernels.slopes import LABEL, LOGISTIC, WEIGHT, to_slopes
-from seqgd.engine.kernels.vectors import LANES, load, store
+from seqgd.engine.kernels.layout import LABEL, LANES, WEIGHT
+from seqgd.engine.kernels.slopes import LOGISTIC, to_slopes
+from seqgd.engine.kernels.vectors import load, store
 from seqgd.utils.arrays import Floats, Ints
 
 

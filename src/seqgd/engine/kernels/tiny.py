@@ -1,8 +1,8 @@
 """Steps on a packed task of two classes that is too small to fill a vector."""
 
 from seqgd.engine.kernels.jit import inlined
+from seqgd.engine.kernels.layout import LANES
 from seqgd.engine.kernels.slopes import EXPONENTIAL, LOGISTIC, SERIES, exp, pull, weighed
-from seqgd.engine.kernels.vectors import LANES
 from seqgd.utils.arrays import Floats
 
 _Terms = tuple[bool, Floats, Floats, float]

@@ -12,32 +12,20 @@ from collections.abc import Callable
 from itertools import product
 from typing import Any, TypeAlias, cast
 
-import numpy as np
 from llvmlite import ir  # type: ignore[import-untyped]
 from numba import types
 from numba.core import cgutils
 from numba.core.imputils import impl_ret_borrowed
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from seqgd.utils.arrays import Floats
+from seqgd.engine.kernels.layout import LANES, aligned_zeros, padded
 
-LANES = 8
+__all__ = ["LANES", "aligned_zeros", "padded"]
 
 Vector: TypeAlias = Any
 
 _intrinsic = cast("Callable[[Callable[..., Any]], Callable[..., Any]]", intrinsic)
 """Given its arguments' types, such a function returns its signature and what emits its code."""
-
-
-def padded(count: int) -> int:
-    """`count`, rounded up to whole vectors."""
-    return count + -count % LANES
-
-
-def aligned_zeros(rows: int, columns: int) -> Floats:
-    """An array that starts on a cache line. Loads that straddle two cost a fifth more."""
-    room = np.zeros(rows * columns + LANES)
-    return np.ndarray((rows, columns), float, room, -room.ctypes.data % 64)
 
 
 class _VectorType(types.Type):

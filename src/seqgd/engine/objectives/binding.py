@@ -1,20 +1,26 @@
-"""From a user's rows to the tasks that the loop trains on."""
+"""Turns a user's rows into the objectives that the loop trains on.
+
+The compiled objectives are imported only when a task needs them, because Numba is slow to import.
+"""
 
 from collections.abc import Sequence
+from pkgutil import resolve_name
 
 from seqgd.data.rows import Rows
-from seqgd.engine.objectives.local import (
-    BinaryObjective,
-    LocalObjective,
-    NumpyObjective,
-    SoftmaxObjective,
-)
-from seqgd.engine.objectives.packed import PackedObjectives, PackedStage
-from seqgd.engine.objectives.row_space import ColumnStage, GramStage
+from seqgd.engine.objectives.local import LocalObjective, NumpyObjective, is_small
+from seqgd.engine.objectives.small import SmallObjective
 from seqgd.engine.plan import Plan
 
-KERNELS = {"general": None, "columns": ColumnStage, "gram": GramStage, "packed": PackedStage}
-"""By the name that is stored: what takes a stage, in place of a gradient for each step."""
+KERNELS = {
+    "general": None,
+    "columns": "row_space:ColumnStage",
+    "gram": "row_space:GramStage",
+    "packed": "packed:PackedStage",
+}
+"""Each stored name of a kernel gives the class that takes a whole stage at once, if it has one."""
+
+_SOLVERS_OF_FEW_PASSES = ("newton", "gaussian-replay")
+"""These solvers pass over the rows so seldom that NumPy serves them well on a small task."""
 
 
 def bind_task(rows: Rows, plan: Plan, task: str | None) -> LocalObjective:
@@ -23,25 +29,35 @@ def bind_task(rows: Rows, plan: Plan, task: str | None) -> LocalObjective:
     `task` is None for held-out rows, which take no class or task weights, and no steps.
     """
     X, targets = plan.scaling.apply(rows.X), plan.classes.encode(rows)
-    weights, loss = plan.row_weights(rows, task), plan.loss_function
+    weights, loss, outputs = plan.row_weights(rows, task), plan.loss_function, plan.shape[0]
     if loss.kernel_code is None:
         return NumpyObjective(X, targets, plan.intercept, loss, weights)
+    if plan.solver in _SOLVERS_OF_FEW_PASSES and plan.loss == "logistic" and is_small(X, outputs):
+        return SmallObjective(X, targets, plan.intercept, outputs, weights)
+
+    from seqgd.engine.objectives.compiled import BinaryObjective, SoftmaxObjective
+
     objective = (
         BinaryObjective(X, targets, plan.intercept, loss, weights)
-        if plan.shape[0] == 1
-        else SoftmaxObjective(X, targets, plan.intercept, plan.shape[0], weights)
+        if outputs == 1
+        else SoftmaxObjective(X, targets, plan.intercept, outputs, weights)
     )
     if task is not None and (stage := KERNELS[plan.kernel]) is not None:
-        objective.fused = stage(objective, loss.kernel_code)
+        objective.fused = resolve_name(f"{__package__}.{stage}")(objective, loss.kernel_code)
     return objective
 
 
 def bind_tasks(
     all_rows: Sequence[Rows], plan: Plan, *, held_out: bool = False
 ) -> Sequence[LocalObjective]:
-    """`bind_task` for each task of a run."""
+    """Call `bind_task` for each task of a run."""
     tasks = [
         bind_task(rows, plan, None if held_out else plan.tasks[m])
         for m, rows in enumerate(all_rows)
     ]
-    return PackedObjectives(tasks) if isinstance(tasks[0].fused, PackedStage) else tasks
+    if plan.kernel != "packed" or tasks[0].fused is None:
+        return tasks
+
+    from seqgd.engine.objectives.packed import PackedObjectives
+
+    return PackedObjectives(tasks)

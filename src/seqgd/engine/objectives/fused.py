@@ -4,9 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from seqgd.engine.kernels.jit import read_only
-from seqgd.engine.kernels.slopes import LABEL, WEIGHT
-from seqgd.engine.kernels.vectors import padded
+from seqgd.engine.kernels.layout import LABEL, WEIGHT, padded, read_only
 from seqgd.engine.objectives.base import FusedStage
 from seqgd.engine.objectives.local import LocalObjective
 from seqgd.engine.plan import Plan

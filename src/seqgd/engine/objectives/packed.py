@@ -6,8 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from seqgd.engine.kernels import packed, tiny
-from seqgd.engine.kernels.jit import read_only
-from seqgd.engine.kernels.vectors import LANES, aligned_zeros, padded
+from seqgd.engine.kernels.layout import LANES, aligned_zeros, padded, read_only
 from seqgd.engine.objectives.base import GradientTerms
 from seqgd.engine.objectives.fused import TaskStage, pieces
 from seqgd.engine.objectives.local import LocalObjective

@@ -9,8 +9,7 @@ from operator import iadd
 import numpy as np
 
 from seqgd.engine.kernels import by_column, products, row_space
-from seqgd.engine.kernels.jit import read_only
-from seqgd.engine.kernels.vectors import aligned_zeros, padded
+from seqgd.engine.kernels.layout import aligned_zeros, padded, read_only
 from seqgd.engine.objectives.base import GradientTerms
 from seqgd.engine.objectives.fused import TaskStage, pieces
 from seqgd.utils import blocks

@@ -1,0 +1,57 @@
+"""The logistic loss in NumPy, for tasks that are too small to be worth waiting for Numba."""
+
+import numpy as np
+
+from seqgd.engine.objectives.base import Measure
+from seqgd.engine.objectives.local import LocalObjective
+from seqgd.utils.arrays import Floats, Ints
+from seqgd.utils.blocks import products, weighted_sums
+
+
+class SmallObjective(LocalObjective):
+    """The cross-entropy of any number of classes. With two, the first class's score is zero."""
+
+    def gradient(self, w: Floats) -> Floats:
+        _, slopes = cross_entropy(self._class_scores(w), self.targets)
+        if self.row_weights is not None:
+            slopes *= self.row_weights
+        return weighted_sums(self.X, slopes[-len(w) :].T, self.intercept)
+
+    def measure(self, w: Floats, delta: Floats | None = None) -> Measure:
+        scores, true = self._class_scores(w), (self.targets, np.arange(self.rows))
+        weights = np.ones(self.rows) if self.row_weights is None else self.row_weights
+        losses, slopes = cross_entropy(scores, self.targets)
+        rise = 0.0
+        if delta is not None and delta.any():
+            # For small moves d, the earlier loss less this one is log1p(Σ_c p_c expm1(d_y − d_c)).
+            moves = self._class_scores(delta)
+            gaps = moves[true] - moves
+            rises = -np.log1p((slopes * np.expm1(gaps.clip(-1, 1))).sum(axis=0))
+            if (far := np.abs(gaps).max(axis=0) > 1).any():
+                earlier, _ = cross_entropy(scores - moves, self.targets)
+                rises = np.where(far, losses - earlier, rises)
+            rise = float(weights @ rises)
+        predicted = scores[1] >= 0 if len(w) == 1 else scores.argmax(axis=0)
+        margins = scores[true] - scores
+        margins[true] = np.inf
+        least = float(margins.min(initial=np.inf, where=weights > 0))
+        correct = float(weights @ (predicted == self.targets))
+        return Measure(float(weights @ losses), rise, correct, least)
+
+    def _class_scores(self, w: Floats) -> Floats:
+        """Return the scores as classes × rows."""
+        scores = np.zeros((max(2, len(w)), self.rows))
+        scores[-len(w) :] = products(self.X, w).T
+        return scores
+
+
+def cross_entropy(scores: Floats, targets: Ints) -> tuple[Floats, Floats]:
+    """Return each row's loss, and its derivatives by the `scores`, which are classes × rows."""
+    true = targets, np.arange(len(targets))
+    scores = scores - scores.max(axis=0)
+    slopes = np.exp(scores)
+    own, slopes[true] = slopes[true], 0.0
+    others = slopes.sum(axis=0)  # 1 − p would round to zero long before this does.
+    slopes[true] = -others
+    slopes /= own + others
+    return np.log1p(own - 1 + others) - scores[true], slopes
