@@ -9,7 +9,9 @@ import numpy as np
 from seqgd.data.moments import Moments
 from seqgd.engine.plan import Plan
 from seqgd.engine.solvers import solver_of
+from seqgd.engine.solvers.diagnosis import Diagnosis
 from seqgd.errors import InputError
+from seqgd.measures import caveats as wording
 from seqgd.measures.history import joint_measures
 from seqgd.outcome import Outcome
 from seqgd.utils.text import listed, quoted
@@ -26,9 +28,14 @@ def advise(outcome: Outcome, moments: Moments, regime: str | None) -> list[str]:
 
 
 def caveats(outcome: Outcome) -> list[str]:
-    """What the solver has to say of where the run ended."""
+    """Return the solver's warnings about the state in which the run ended."""
+    return wording.caveats(outcome.plan, diagnosis_of(outcome))
+
+
+def diagnosis_of(outcome: Outcome) -> Diagnosis:
+    """Return the solver's verdict on the run's last state."""
     all_correct = bool(outcome.records[-1]["min_margin"] > 0)
-    return solver_of(outcome.plan).caveats(outcome.state, all_correct=all_correct)
+    return solver_of(outcome.plan).diagnose(outcome.state, all_correct=all_correct)
 
 
 def advise_before(plan: Plan, moments: Moments, *, fitted: bool = False) -> list[str]:
@@ -70,7 +77,7 @@ def advise_preprocessing(plan: Plan, moments: Moments) -> Iterator[str]:
             "these rows. Try `intercept=True`."
         )
     uneven = np.hypot(mean, deviation).max() > 20 * np.quantile(deviation, 0.5, method="lower")
-    if plan.scaling.kind == "none" and uneven and plan.solver != "newton":
+    if plan.scaling.kind == "none" and uneven and solver_of(plan).needs_scaling:
         yield (
             "The features differ widely in size or offset, so the largest sets the step and the "
             "others learn slowly. Try `intercept=True` `scale='standard'`."

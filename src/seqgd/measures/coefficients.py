@@ -1,157 +1,207 @@
-"""The table of coefficients: in the data's own units, with standard errors where they are valid."""
+"""The coefficients in the data's own units, with their errors and tests where these are valid."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from statistics import NormalDist
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
-from scipy.special import ndtr, ndtri
 
 from seqgd.engine.plan import Plan
+from seqgd.engine.solvers import solver_of
+from seqgd.engine.solvers.diagnosis import Diagnosis, Status, Withheld
 from seqgd.engine.state import State
 from seqgd.utils.arrays import Floats
 from seqgd.utils.text import listed
-from seqgd.utils.threads import serial_blas
 
 if TYPE_CHECKING:
     import polars as pl
 
-_LOOSEST_BOUND = 0.1
-"""However large `tol` is, coefficients further than this from the optimum support no test."""
-_MAX_STALENESS = 0.02
-"""Stored Hessians this stale give standard errors to 1%."""
-_NONE = "There are no standard errors"
+_MIN_EIGENVALUE = 1e-10
+"""Coefficients whose correlation matrix has a smaller eigenvalue cannot be tested together."""
+_WITHHELD = {
+    Withheld.SOLVER: "`solver='newton'` gives them",
+    Withheld.NOT_CONVERGED: "Newton's method has not converged",
+    Withheld.PENALTY: "`l2` shrinks the coefficients, which biases them",
+    Withheld.REWEIGHTED: (
+        "under class or task weights, the rows no longer count as observations. "
+        "`errors='robust'` treats the weights as sampling weights"
+    ),
+    Withheld.ONE_CLUSTER: "`errors='cluster'` needs several sites or tasks",
+}
+
+
+@dataclass(frozen=True)
+class Test:
+    """A statistic that has the χ² distribution with `df` degrees of freedom if nothing matters."""
+
+    statistic: float
+    df: int
+    p_value: float
+
+    @classmethod
+    def of(cls, statistic: float, df: int) -> Test:
+        from scipy.special import chdtrc
+
+        return cls(statistic, df, float(chdtrc(df, statistic)))
 
 
 @dataclass(frozen=True, eq=False)
 class Coefficients:
-    """`columns` has a list for each column of the table, with None for what is not valid.
+    """The table of coefficients, and the notes that say how to read it.
 
-    `notes` say why something is missing, or how to read it.
+    `columns` has a list for each column of the table, with None for whatever is not valid.
+    `values` holds the coefficients as outputs × terms.
     """
 
     columns: dict[str, list[Any]]
     notes: tuple[str, ...]
+    values: Floats
+    diagnosis: Diagnosis
 
     def rows(self) -> list[dict[str, Any]]:
-        """A dictionary for each term, as in the JSON."""
+        """Return a dictionary for each term, as in the JSON."""
         rows = zip(*self.columns.values(), strict=True)
         return [dict(zip(self.columns, row, strict=True)) for row in rows]
 
     def frame(self) -> pl.DataFrame:
-        """A row for each term."""
+        """Return a data frame with a row for each term."""
         import polars as pl
 
         numbers = dict.fromkeys(self.columns.keys() - {"term", "class"}, pl.Float64)
         return pl.DataFrame(self.columns, schema_overrides=numbers, strict=False)
 
+    def covariance_rows(self) -> list[list[float | None]] | None:
+        """Return the covariance for JSON, in the order of the table's rows."""
+        covariance = self.diagnosis.covariance
+        return None if covariance is None else [_finite_or_none(row) for row in covariance]
 
-def coefficient_table(plan: Plan, state: State) -> Coefficients:
-    """The table of a run or relay, for any solver. It needs no rows.
+    def wald_test(self, features: Sequence[int]) -> Test | None:
+        """Test whether the coefficients of these features are all zero, in every class.
 
-    Standard errors are the roots of the diagonal of (Σ H_m)⁻¹, mapped to the data's units with the
-    weights. Intervals (95%) and two-sided p-values are Wald's. Row weights count as repeated rows.
+        There is no test if one of them has no standard error, or if their covariance is singular,
+        as it is when they outnumber the clusters.
+        """
+        covariance, (outputs, terms) = self.diagnosis.covariance, self.values.shape
+        if covariance is None or not features:
+            return None
+        # Past two classes a term's coefficients sum to zero, so the last class adds nothing.
+        tested = [c * terms + j for c in range(max(outputs - 1, 1)) for j in features]
+        block = covariance[np.ix_(tested, tested)]
+        if not (block.diagonal() > 0).all():
+            return None
+        errors = np.sqrt(block.diagonal())
+        eigenvalues, vectors = np.linalg.eigh(block / np.outer(errors, errors))
+        if eigenvalues[0] < _MIN_EIGENVALUE:
+            return None
+        components = (self.values.ravel()[tested] / errors) @ vectors
+        return Test.of(float((components**2 / eigenvalues).sum()), len(tested))
+
+
+def likelihood_ratio(smaller: Diagnosis, larger: Diagnosis) -> Test | None:
+    """Test a model against a larger one of the same rows, in which it must be nested.
+
+    There is no test unless both have maximised a likelihood, and the larger has more parameters.
     """
-    coef = _in_data_units(plan, state.weights)
-    with serial_blas():
-        errors, meaningless, notes = _inference(plan, state)
-    log_odds = plan.loss_function.log_odds or math.nan
-    with np.errstate(over="ignore"):
-        odds_ratio = np.where(meaningless, np.nan, np.exp(log_odds * coef))
-    width = ndtri(0.975) * errors
-    numbers = {
-        "coef": coef,
-        "std_error": errors,
-        "p_value": 2 * ndtr(-np.abs(coef / errors)),
-        "ci_low": coef - width,
-        "ci_high": coef + width,
-        "odds_ratio": odds_ratio,
-    }
-    terms = _terms(plan)
-    columns: dict[str, list[Any]] = {"term": terms * len(coef)}
-    if len(coef) > 1:
+    if smaller.aic is None or larger.aic is None or larger.fractional_weights:
+        return None
+    df = cast(int, larger.parameters) - cast(int, smaller.parameters)
+    fall = cast(float, smaller.deviance) - cast(float, larger.deviance)
+    return Test.of(max(fall, 0.0), df) if df > 0 else None
+
+
+def estimates(plan: Plan, state: State, diagnosis: Diagnosis | None = None) -> Coefficients:
+    """Return the coefficients of a run or relay, for any solver. No rows are needed.
+
+    The 95% intervals and the two-sided p-values are Wald's. Pass the state's `diagnosis` if it is
+    at hand, which saves making it again.
+    """
+    diagnosis = diagnosis or solver_of(plan).diagnose(state)
+    coef, bias = plan.scaling.to_data_units(state.weights, plan.intercept)
+    values = np.column_stack([coef, bias]) if plan.intercept else coef
+    values[:, list(diagnosis.unbounded)] = np.nan
+    terms = term_names(plan)
+    columns: dict[str, list[Any]] = {"term": terms * len(values)}
+    if len(values) > 1:
         columns = {"class": [label for label in plan.classes.values for _ in terms], **columns}
+    for name, numbers in _numbers(plan, values, diagnosis).items():
+        columns[name] = _finite_or_none(numbers)
+    return Coefficients(columns, tuple(_notes(plan, diagnosis)), values, diagnosis)
+
+
+coefficient_table = estimates
+
+
+def term_names(plan: Plan) -> list[str]:
+    """Return the name of each column of the weights."""
+    features = list(plan.encoding.features)
+    return [*features, "(intercept)"] if plan.intercept else features
+
+
+def _numbers(plan: Plan, coef: Floats, diagnosis: Diagnosis) -> dict[str, Floats]:
+    """Return the table's numeric columns, each shaped like `coef`, with NaN where not valid."""
+    errors = np.full(coef.shape, np.nan)
+    if diagnosis.covariance is not None:
+        variances = diagnosis.covariance.diagonal().reshape(coef.shape)
+        errors = np.sqrt(np.where(variances > 0, variances, np.nan))
+    half_width = NormalDist().inv_cdf(0.975) * errors
+    low, high = coef - half_width, coef + half_width
+    # This factor turns a coefficient into log odds. It is NaN where the size means nothing.
+    to_log_odds = np.full(coef.shape, plan.loss_function.log_odds or np.nan)
+    to_log_odds[:, [*diagnosis.dependent, *diagnosis.nearly_dependent]] = np.nan
+    if diagnosis.status is Status.SEPARATED:
+        to_log_odds[:] = np.nan
+    with np.errstate(over="ignore"):
+        return {
+            "coef": coef,
+            "std_error": errors,
+            "p_value": np.vectorize(math.erfc)(np.abs(coef / errors) / math.sqrt(2)),
+            "ci_low": low,
+            "ci_high": high,
+            "odds_ratio": np.exp(to_log_odds * coef),
+            "odds_ratio_low": np.exp(to_log_odds * low),
+            "odds_ratio_high": np.exp(to_log_odds * high),
+        }
+
+
+def _finite_or_none(numbers: Floats) -> list[float | None]:
+    return [value if math.isfinite(value) else None for value in numbers.ravel().tolist()]
+
+
+def _notes(plan: Plan, diagnosis: Diagnosis) -> list[str]:
+    notes = []
+    if diagnosis.status is Status.SEPARATED:
+        notes.append("There are no standard errors or odds ratios: the data are separated.")
+    elif diagnosis.status is Status.APPROXIMATE:
+        notes.append(
+            "There are no standard errors: Hessians in the Kronecker form are approximate."
+        )
+    elif diagnosis.withheld is not None:
+        notes.append(f"There are no standard errors: {_WITHHELD[diagnosis.withheld]}.")
+    if diagnosis.dependent:
+        notes.append(_on_dependence(plan, diagnosis.dependent))
+    if plan.shape[0] > 1:
         notes.append(
             "A term's coefficients sum to zero over the classes, so each odds ratio is that of a "
             "class against the geometric mean of all."
         )
-    for name, values in numbers.items():
-        every = np.broadcast_to(values, coef.shape).ravel().tolist()
-        columns[name] = [value if math.isfinite(value) else None for value in every]
-    return Coefficients(columns, tuple(notes))
+    return notes
 
 
-def _inference(plan: Plan, state: State) -> tuple[Any, Any, list[str]]:
-    """Standard errors or NaN, the terms whose size means nothing, and the reasons for both."""
-    if plan.solver != "newton":
-        return math.nan, False, [f"{_NONE}: `solver='newton'` gives them."]
-    from seqgd.engine.solvers.newton import Newton
-    from seqgd.engine.solvers.newton.expansion import is_exact
-
-    solver = Newton(plan)
-    if not is_exact(plan):
-        return math.nan, False, [f"{_NONE}: Hessians in the Kronecker form are approximate."]
-    if solver.halted(state):
-        return math.nan, True, [f"{_NONE} or odds ratios: the data are separated."]
-    if plan.l2 > 0:
-        return math.nan, False, [f"{_NONE}: `l2` shrinks the coefficients, which biases them."]
-    coordinates = solver.coordinates(state)
-    # Column j of `terms`, times a row of the solver's weights, is coefficient j.
-    terms = _in_data_units(plan, coordinates.trained(np.eye(plan.shape[1])))
-    undefined = _undefined(terms, coordinates.null, coordinates.sizes)
-    notes = [_dependence(plan, undefined)] if undefined.any() else []
-    certificate, tol = solver.certificate(state), min(max(plan.tol, Plan.tol), _LOOSEST_BOUND)
-    if plan.class_weight is not None or plan.task_weight is not None:
-        reason = "under class or task weights, the rows no longer count as observations"
-    elif certificate is None or certificate.error_bound > max(plan.tol, tol):
-        reason = "Newton's method has not converged"
-    elif certificate.error_bound > tol or certificate.staleness > _MAX_STALENESS:
-        reason = "the weights may still be too far from the optimum. Lower `tol`"
-    else:
-        return _standard_errors(certificate.inverse, terms, undefined), undefined, notes
-    return math.nan, undefined, [f"{_NONE}: {reason}.", *notes]
-
-
-def _standard_errors(inverse: Floats, terms: Floats, undefined: Any) -> Floats:
-    """Past two classes, they are those of each class's weights less the mean over the classes."""
-    columns = len(terms)
-    outputs = len(inverse) // columns
-    blocks = inverse.reshape(outputs, columns, outputs, columns)
-    if outputs > 1:
-        blocks = blocks - blocks.mean(axis=0)
-        blocks -= blocks.mean(axis=2, keepdims=True)
-    variances = [((blocks[c, :, c] @ terms) * terms).sum(axis=0) for c in range(outputs)]
-    return np.sqrt(np.where(undefined, np.nan, variances))
-
-
-def _undefined(terms: Floats, null: Floats, sizes: Floats) -> Any:
-    """The coefficients that some change of the weights alters while it alters no score."""
-    lengths = np.linalg.norm(null * sizes, axis=1), np.linalg.norm(terms.T / sizes, axis=1)
-    rounding = 1e-6 * np.abs(null) @ np.abs(terms) + 1e-9 * np.outer(*lengths)
-    return (np.abs(null @ terms) > rounding).any(axis=0)
-
-
-def _dependence(plan: Plan, undefined: Any) -> str:
-    names = [term for term, flagged in zip(_terms(plan), undefined, strict=True) if flagged]
-    encoding, starts = plan.encoding, plan.encoding.starts()
-    one_hot = any(undefined[starts[j] : starts[j + 1]].all() for j in encoding.levels)
-    remedy = "Leave out a column that is constant, or that the others determine"
-    if one_hot:
+def _on_dependence(plan: Plan, dependent: Sequence[int]) -> str:
+    terms, starts = term_names(plan), plan.encoding.starts()
+    if any(set(range(starts[j], starts[j + 1])) <= set(dependent) for j in plan.encoding.levels):
         remedy = "`reference='first'` measures each level of a categorical column against its first"
     else:
-        remedy += "; for categorical columns, `reference='first'` does so"
+        remedy = (
+            "Leave out a column that is constant, or that the others determine; for categorical "
+            "columns, `reference='first'` does so"
+        )
     return (
-        f"The columns {listed(names, 20)} are dependent, so their coefficients are one choice "
-        f"among many, and have no standard errors or odds ratios. {remedy}."
+        f"The columns {listed([terms[j] for j in dependent], 20)} are dependent, so their "
+        f"coefficients are one choice among many, and have no standard errors or odds ratios. "
+        f"{remedy}."
     )
-
-
-def _terms(plan: Plan) -> list[str]:
-    return [*plan.encoding.features, *["(intercept)"] * plan.intercept]
-
-
-def _in_data_units(plan: Plan, weights: Floats) -> Floats:
-    coef, bias = plan.scaling.to_data_units(weights, plan.intercept)
-    return np.column_stack([coef, bias]) if plan.intercept else coef

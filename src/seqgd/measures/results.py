@@ -8,8 +8,10 @@ import numpy as np
 
 from seqgd.engine.recorder import resolved_forgetting
 from seqgd.engine.solvers import solver_of
+from seqgd.engine.solvers.diagnosis import Diagnosis
 from seqgd.findings import Findings
-from seqgd.measures.coefficients import Coefficients, coefficient_table
+from seqgd.measures.advice import diagnosis_of
+from seqgd.measures.coefficients import Coefficients, estimates
 from seqgd.measures.history import joint_measures
 from seqgd.measures.metrics import accuracy_metrics
 from seqgd.model import Model
@@ -47,20 +49,23 @@ class Results:
         return dict(jsonable(accuracy_metrics(self.outcome)))
 
     @cached_property
+    def diagnosis(self) -> Diagnosis:
+        return diagnosis_of(self.outcome)
+
+    @property
     def stop_reason(self) -> str | None:
-        """Either "converged" or "horizon". None if the run did not finish."""
+        """Why the run stopped: "converged" or "horizon". It is None if the run did not finish."""
         if self.outcome.status != "finished":
             return None
-        converged = solver_of(self.outcome.plan).converged(self.outcome.state)
-        return "converged" if converged else "horizon"
+        return "converged" if self.diagnosis.converged else "horizon"
 
-    @cached_property
+    @property
     def error_bound(self) -> float | None:
-        return solver_of(self.outcome.plan).error_bound(self.outcome.state)
+        return self.diagnosis.error_bound
 
     @cached_property
     def coefficients(self) -> Coefficients:
-        return coefficient_table(self.outcome.plan, self.outcome.state)
+        return estimates(self.outcome.plan, self.outcome.state, self.diagnosis)
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON object of a run."""
@@ -94,6 +99,8 @@ class Results:
             "fast_forward": self.forward,
             "advice": findings.advice,
         }
+        if solver_of(plan).stops_early:
+            result |= {"deviance": self.diagnosis.deviance, "aic": self.diagnosis.aic}
         return dict(jsonable(result))
 
     @property

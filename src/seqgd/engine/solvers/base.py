@@ -5,61 +5,83 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from seqgd.engine.kernels.binary import MAX_WEIGHT
+from seqgd.engine.kernels.layout import MAX_WEIGHT
 from seqgd.engine.objectives.base import Objective, Objectives
 from seqgd.engine.plan import Plan
+from seqgd.engine.solvers.diagnosis import Diagnosis
 from seqgd.engine.state import Diverged, NamedArrays, State
 from seqgd.utils.arrays import Floats, Ints
 from seqgd.utils.threads import serial_blas
 
 
 class Solver(ABC):
-    """How a stage moves the weights. All that it remembers is in `State.arrays`."""
+    """A rule by which a stage moves the weights. All that it remembers is in `State.arrays`."""
 
     stops_early = False
     """Whether `converged` can ever be true."""
+    sets_own_step = False
+    """Whether the solver chooses the length of its steps, and so takes no step size."""
+    needs_scaling = True
+    """Whether features of very different sizes slow the solver down."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
 
     @abstractmethod
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        """Of the arrays that it keeps, by the names under which a model file stores them."""
+        """Return the shapes of the solver's arrays, by the names that a model file gives them."""
+
+    def optional_shapes(self) -> dict[str, tuple[int, ...]]:
+        """Return the shapes of the arrays that only some states hold. A length of -1 is free."""
+        return {}
+
+    def format_version(self, state: State) -> int:
+        """Return the oldest file format whose readers understand this state's optional arrays."""
+        return 1
 
     @abstractmethod
     def stage(self, state: State, objective: Objective, task: int) -> tuple[Floats, NamedArrays]:
-        """The displacement δ of one stage on `task`, and the arrays after it."""
+        """Return the displacement δ of one stage on `task`, and the arrays after it."""
 
     @abstractmethod
     def iterates(self, state: State, objective: Objective, task: int) -> Iterator[Floats]:
-        """The weights after each step of that stage but the last, for measuring only."""
+        """Yield the weights after each step of a stage but the last. They are only measured."""
 
     def init(self, weights: Floats, objectives: Objectives) -> State:
-        """The state before the first stage."""
+        """Return the state before the first stage."""
         return State(weights, arrays={key: np.zeros(size) for key, size in self.shapes().items()})
 
     def auto_step_size(self, descent_step: float) -> float:
-        """What `auto` means, given the step that it means for plain descent."""
+        """Return the `auto` step size, given the one that plain descent would take."""
         return descent_step
 
+    def diagnose(self, state: State, *, all_correct: bool = False) -> Diagnosis:
+        """Judge a state. Whatever is said or shown of its convergence comes from this result.
+
+        `all_correct` tells the solver that the weights classify every training row correctly,
+        which proves that the data are separated.
+        """
+        return Diagnosis()
+
     def error_bound(self, state: State) -> float | None:
-        """How far any weight can be from the pooled optimum, in standard errors, if it is known."""
-        return None
+        return self.diagnose(state).error_bound
 
     def converged(self, state: State) -> bool:
-        """Whether the run may stop. It reads only `state`, so recording cannot change the end."""
+        """Return `diagnose(state).converged`, at a cost that the loop can pay after every stage."""
         return False
 
     def halted(self, state: State) -> bool:
-        """Whether no later stage will change anything, though the run has not converged."""
+        """Return whether no later stage will change anything, although none has converged."""
         return False
 
     def caveats(self, state: State, *, all_correct: bool = False) -> list[str]:
-        """What a user must know of a run that ends here. `all_correct` is of the training rows."""
-        return []
+        import importlib
+
+        wording = importlib.import_module("seqgd.measures.caveats")
+        return list(wording.caveats(self.plan, self.diagnose(state, all_correct=all_correct)))
 
     def advance(self, state: State, objectives: Objectives, order: Ints) -> State:
-        """The state after one stage on each task in `order`, or the first that has converged.
+        """Take a stage on each task in `order`, and stop early at a state that has converged.
 
         Cutting `order` in two and advancing twice gives the same bits. Raises `Diverged`.
         """

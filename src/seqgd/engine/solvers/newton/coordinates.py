@@ -54,6 +54,34 @@ class Coordinates:
         """The inverse of `centred`."""
         return self._shifted(w, -self.centre)
 
+    def coefficients(self, w: Floats) -> Floats:
+        """Return the coefficients, in the data's own units, that give the same scores as `w`."""
+        coef, bias = self.plan.scaling.to_data_units(self.trained(w), self.plan.intercept)
+        return np.column_stack([coef, bias]) if self.plan.intercept else coef
+
+    def own_gradient(self, gradient: Floats) -> Floats:
+        """Return a gradient with respect to the plan's weights as one in these coordinates."""
+        own = gradient.copy()
+        if self.centre.any():
+            own[:, :-1] -= own[:, -1:] * self.centre
+        return own
+
+    def penalised(self, w: Floats) -> Floats:
+        """Return P w, the gradient of the l2 penalty."""
+        return self.penalty * w
+
+    def changed_terms(self, directions: Floats) -> tuple[int, ...]:
+        """Return the coefficients that a move along any of these rows of weights changes."""
+        if not len(directions):
+            return ()
+        # Column j of `terms`, times a row of weights, is coefficient j.
+        terms = self.coefficients(np.eye(len(self.gram)))
+        direction_lengths = np.linalg.norm(directions * self.sizes, axis=1)
+        term_lengths = np.linalg.norm(terms.T / self.sizes, axis=1)
+        rounding = 1e-6 * np.abs(directions) @ np.abs(terms)
+        rounding += 1e-9 * np.outer(direction_lengths, term_lengths)
+        return tuple(np.flatnonzero((np.abs(directions @ terms) > rounding).any(axis=0)).tolist())
+
     def size(self, w: Floats) -> float:
         """wᵀH(0)w of all the rows, for weights of least norm."""
         return abs(float(np.vdot(w, w @ self.gram))) / (4 if len(w) == 1 else len(w))
@@ -87,6 +115,18 @@ class Coordinates:
             blocks[:, each, :, each] += diagonal.mean(axis=0)[:, None, None] / outputs
         lower: Floats = linalg.cholesky(system.T, lower=True, overwrite_a=True, check_finite=False)
         return lower
+
+    def safe_factor(self, matrix: Floats) -> Floats:
+        """Return `factor` with the least jitter that succeeds.
+
+        Rows that are classified with certainty add no curvature, so `matrix` may be singular.
+        """
+        for jitter in 100.0 ** np.arange(-7, 0):
+            try:
+                return self.factor(matrix, jitter)
+            except np.linalg.LinAlgError:
+                continue
+        return self.factor(np.diag(np.abs(matrix.diagonal())), 1.0)
 
     def solve(self, lower: Floats, gradient: Floats) -> Floats:
         """The p of least norm with (`matrix` + P) p = `gradient`, from `matrix`'s `factor`."""

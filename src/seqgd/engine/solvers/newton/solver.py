@@ -10,7 +10,8 @@ from seqgd.data.moments import Moments
 from seqgd.engine.objectives.base import Objective, Objectives
 from seqgd.engine.plan import Plan
 from seqgd.engine.solvers.base import Solver
-from seqgd.engine.solvers.newton import sums
+from seqgd.engine.solvers.diagnosis import Diagnosis, Status, Withheld
+from seqgd.engine.solvers.newton import inference, sums
 from seqgd.engine.solvers.newton.bound import Certificate, certify, remainder
 from seqgd.engine.solvers.newton.coordinates import Coordinates, centre_of
 from seqgd.engine.solvers.newton.expansion import (
@@ -27,13 +28,16 @@ from seqgd.engine.solvers.newton.layout import array_shapes
 from seqgd.engine.solvers.newton.stage import Point, Stage
 from seqgd.engine.state import NamedArrays, State
 from seqgd.utils.arrays import Floats, Ints
-from seqgd.utils.text import quoted
 from seqgd.utils.threads import serial_blas
 
 _NO_GAIN = 1e-12
 """A stage is idle if it lowers the loss by less than this for each row."""
 _IDLE_VISITS = 3
 """Enough for Newton's method to go from idle to rounding, if there is a minimizer to reach."""
+_USUAL_CYCLES = 5
+"""This many cycles nearly always give an error bound, if there is a minimizer."""
+_MAX_STALENESS = 0.02
+"""Stored Hessians with this ρ give standard errors to 1%."""
 
 
 class Newton(Solver):
@@ -48,6 +52,8 @@ class Newton(Solver):
     """
 
     stops_early = True
+    sets_own_step = True
+    needs_scaling = False
     _coordinates: Coordinates | None = None
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -127,9 +133,52 @@ class Newton(Solver):
             coordinates = self.coordinates(state)
             return certify(coordinates, state.arrays["point"], self.expansions(state), grams)
 
-    def error_bound(self, state: State) -> float | None:
-        certificate = self.certificate(state)
-        return None if certificate is None else certificate.error_bound
+    def diagnose(self, state: State, *, all_correct: bool = False) -> Diagnosis:
+        plan = self.plan
+        separated = all_correct and plan.l2 == 0
+        if not is_exact(plan):
+            return Diagnosis(Status.SEPARATED if separated else Status.APPROXIMATE)
+        if separated or self.halted(state):
+            return Diagnosis(Status.SEPARATED, withheld=Withheld.NOT_CONVERGED)
+        if not state.arrays["visited"].any():
+            return Diagnosis(Status.UNFINISHED, withheld=Withheld.NOT_CONVERGED)
+        with serial_blas():
+            coordinates, certificate = self.coordinates(state), self.certificate(state)
+            dependent = coordinates.changed_terms(coordinates.null) if plan.l2 == 0 else ()
+            withheld = inference.why_no_covariance(plan)
+            task, patience = self.next_task(state), _USUAL_CYCLES * len(plan.tasks)
+            overdue = state.stage - state.arrays["visited"][task] >= patience
+            found = Diagnosis(
+                Status.CONVERGED if self._meets(certificate, plan.tol) else Status.UNFINISHED,
+                error_bound=None if certificate is None else certificate.error_bound,
+                overdue_task=task if overdue else None,
+                slow=certificate is None and state.stage >= patience,
+                withheld=withheld or Withheld.NOT_CONVERGED,
+                dependent=dependent,
+            )
+            if certificate is None or not self._meets(certificate, max(plan.tol, Plan.tol)):
+                return found
+            deviance = inference.deviance(state.arrays["point"], self.expansions(state))
+            parameters = (len(plan.classes.values) - 1) * (plan.shape[1] - len(coordinates.null))
+            covariance = None
+            if withheld is None:
+                covariance = inference.covariance_in_data_units(
+                    coordinates, certificate.inverse, dependent
+                )
+            return replace(
+                found,
+                deviance=deviance,
+                parameters=parameters,
+                aic=deviance + 2 * parameters if plan.l2 == 0 else None,
+                covariance=covariance,
+                withheld=withheld,
+            )
+
+    def _meets(self, certificate: Certificate | None, tol: float) -> bool:
+        if certificate is None or tol == 0 or certificate.error_bound > tol:
+            return False
+        has_errors = inference.why_no_covariance(self.plan) is None
+        return certificate.staleness <= _MAX_STALENESS or not has_errors
 
     def converged(self, state: State) -> bool:
         """The stalest task alone mostly settles it, at a cost that is the same for any number."""
@@ -140,7 +189,7 @@ class Newton(Solver):
         with serial_blas():
             if remainder(plan, state.arrays["point"], stalest, gram)[1] > plan.tol:
                 return False
-        return (bound := self.error_bound(state)) is not None and bound <= plan.tol
+        return self._meets(self.certificate(state), plan.tol)
 
     def halted(self, state: State) -> bool:
         """Whether the loss has stopped falling with no minimizer shown. Stages then do nothing."""
@@ -149,24 +198,6 @@ class Newton(Solver):
     def next_task(self, state: State) -> int:
         """The task that has waited longest for a stage."""
         return int(state.arrays["visited"].argmin())
-
-    def caveats(self, state: State, *, all_correct: bool = False) -> list[str]:
-        """What a user must know of a run that ends here. `all_correct` is of the training rows."""
-        plan, exact = self.plan, is_exact(self.plan)
-        said = [] if exact else [KRONECKER_FORM]
-        if self.converged(state):
-            return said
-        bound = self.error_bound(state)
-        if (all_correct and plan.l2 == 0) or (exact and self.halted(state)):
-            said.append(separation(plan))
-        elif exact and bound is None:
-            said.append(f"{_UNFINISHED} {self._remedy(state)}")
-        elif bound is not None and bound > plan.tol > 0:
-            said.append(
-                f"{_UNFINISHED} Its coefficients are within {bound:.2g} standard errors of the "
-                f"pooled ones, and `tol` is {plan.tol:g}."
-            )
-        return said
 
     def expansions(self, state: State) -> list[Expansion]:
         """What each task has left."""
@@ -178,18 +209,6 @@ class Newton(Solver):
         if self._coordinates is None or self._coordinates.gram is not arrays["gram"]:
             self._coordinates = Coordinates(self.plan, arrays["offset"], arrays["gram"])
         return self._coordinates
-
-    def _remedy(self, state: State) -> str:
-        """For a run that has not shown a minimizer, which five cycles nearly always do."""
-        plan, task = self.plan, self.next_task(state)
-        enough = 5 * len(plan.tasks)
-        if state.stage - state.arrays["visited"][task] >= enough:
-            name = quoted(plan.tasks[task])
-            return f"The `order` must return to every task, and task {name} is overdue."
-        doubt = " If more do not help, the data are separated: add a penalty, such as `l2=1`."
-        return "It needs more stages on every task." + doubt * (
-            plan.l2 == 0 and state.stage >= enough
-        )
 
     def _first(self, weights: Floats, centre: Floats, expansions: list[Expansion]) -> State:
         arrays = {key: np.zeros(size) for key, size in self.shapes().items()} | {"offset": centre}
@@ -240,7 +259,6 @@ KRONECKER_FORM = (
     "Kronecker form. Its accuracy settles within a few `cycles`, but it has no error bound or "
     "standard errors, and does not stop early."
 )
-_UNFINISHED = "Newton's method has not converged, so this is not yet the pooled model."
 
 
 def separation(plan: Plan) -> str:

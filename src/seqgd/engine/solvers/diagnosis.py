@@ -1,0 +1,97 @@
+"""What a solver can say of a state. Summaries, tables, relays and the estimator only read it."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
+
+from seqgd.utils.arrays import Floats
+
+
+class Status(Enum):
+    """Where a state stands in relation to the minimizer of the pooled loss."""
+
+    UNKNOWN = auto()
+    """The solver has no test of convergence."""
+    APPROXIMATE = auto()
+    """Newton's method keeps its Hessians in the Kronecker form, which gives no error bound."""
+    UNFINISHED = auto()
+    """More stages are needed."""
+    CONVERGED = auto()
+    """A minimizer exists, and every estimable coefficient is within `tol` of it."""
+    SEPARATED = auto()
+    """The loss has no minimizer."""
+    ILL_CONDITIONED = auto()
+    """Some columns are so nearly dependent that float64 cannot locate the minimizer."""
+
+
+class Withheld(Enum):
+    """The reason why a diagnosis has no covariance."""
+
+    SOLVER = auto()
+    """The solver keeps no exact Hessians."""
+    NOT_CONVERGED = auto()
+    """The weights are not known to be at a minimizer. The status says why."""
+    PENALTY = auto()
+    """An l2 penalty biases the coefficients."""
+    REWEIGHTED = auto()
+    """Under class or task weights, the inverse of the Hessian is not the covariance."""
+    ONE_CLUSTER = auto()
+    """Errors clustered by task need at least two tasks."""
+
+
+class OneLabelGroup(NamedTuple):
+    """Rows that share a level, or a value of a 0/1 column, and that all have the same label."""
+
+    name: str
+    """The condition that the rows meet, such as "site=north" or "smoker=0"."""
+    label: int
+    """The position of the rows' label among the plan's classes."""
+
+
+@dataclass(frozen=True, eq=False)
+class Diagnosis:
+    """The verdict on one state, and the statistics that it supports.
+
+    A term is a column of the weights: a feature, or the intercept, which comes last. Terms are
+    given by their positions. `measures/caveats.py` puts a diagnosis into words.
+    """
+
+    status: Status = Status.UNKNOWN
+    error_bound: float | None = None
+    """How far any estimable coefficient can be from the pooled optimum, in standard errors."""
+    overdue_task: int | None = None
+    """A task that has gone without a stage for so long that it holds up convergence."""
+    slow: bool = False
+    """Whether there is still no error bound after the stages that nearly always give one."""
+    last_gain: float | None = None
+    """In the Kronecker form, the share of the loss that the tasks' latest stages removed."""
+    deviance: float | None = None
+    """Twice the pooled loss at the minimizer, without the penalty."""
+    parameters: int | None = None
+    """The number of independent coefficients."""
+    aic: float | None = None
+    """Akaike's criterion. It is None under a penalty, where no likelihood is maximised."""
+    covariance: Floats | None = None
+    """The covariance of the flattened coefficients in the data's units, of the kind that the plan's
+    `errors` names. It is NaN in the rows and columns of the terms that are not estimable."""
+    withheld: Withheld | None = Withheld.SOLVER
+    """Why `covariance` is None."""
+    fractional_weights: bool = False
+    """Whether some row's weight is not a whole number, so that it cannot be a count of rows."""
+    dependent: tuple[int, ...] = ()
+    """The terms that are not estimable because other columns determine theirs."""
+    nearly_dependent: tuple[int, ...] = ()
+    """The terms whose columns make the state ill-conditioned."""
+    unbounded: tuple[int, ...] = ()
+    """The terms that are not estimable because they rest on the rows of `groups`."""
+    groups: tuple[OneLabelGroup, ...] = ()
+    """The groups whose rows are left out of the fit, since they are predicted with certainty."""
+
+    @property
+    def converged(self) -> bool:
+        return self.status is Status.CONVERGED
+
+    @property
+    def finished(self) -> bool:
+        """Whether more stages cannot help, because the state has converged or never will."""
+        return self.status in (Status.CONVERGED, Status.SEPARATED, Status.ILL_CONDITIONED)
