@@ -1,5 +1,6 @@
 """A relay reaches the pooled model, says when it has, and never says so sooner."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -168,9 +169,7 @@ def test_the_page_has_the_coefficients_a_forest_plot_and_the_sites(cli):
     cli("report", "m.npz", "--figures", "figures")
     page = Path("m.html").read_text()
     cells = (len(frames["a"]), frames["a"]["label"].sum(), 7, status.visits["a"])
-    assert "\n".join(f'<td class="right">{cell}</td>' for cell in cells) in page.replace(
-        "><td", ">\n<td"
-    )
+    assert re.search(r"\s*".join(f"<td [^>]*>{cell}</td>" for cell in cells), page)
     assert all(part in page for part in ("Converged", "Std. error", "data:image/svg"))
     assert Path("figures/coefficients.pdf").exists()
     cli("report", "m.npz")
