@@ -12,6 +12,7 @@ from seqgd.cli.flags import flag
 from seqgd.data.files.options import READING, ReadOptions
 from seqgd.settings import OPTIONS, Settings
 from seqgd.utils.options import Option
+from seqgd.utils.text import split_list
 
 Files = Annotated[
     list[Path],
@@ -55,8 +56,8 @@ def with_settings(feature: str = "train") -> Decorator:
 
 
 def split_commas(values: Iterable[str] | None) -> list[str]:
-    """The items of a flag that takes a list."""
-    return [item for value in values or () for item in value.split(",") if item.strip()]
+    """Return the items of a flag that takes a list, and that may have been given several times."""
+    return [item for value in values or () for item in split_list(value) if item.strip()]
 
 
 def _with_options(target: str, group: Any, options: Mapping[str, Option]) -> Decorator:
@@ -69,7 +70,9 @@ def _with_options(target: str, group: Any, options: Mapping[str, Option]) -> Dec
             }
             command(**arguments, **{target: group(**given)})
 
-        signature = inspect.signature(command)
+        # From Python 3.14, `functools.wraps` no longer copies the annotations that are set below.
+        # Typer then has only this signature to go by, so its annotations must not be strings.
+        signature = inspect.signature(command, eval_str=True)
         own = [parameter for name, parameter in signature.parameters.items() if name != target]
         added = [_parameter(name, each, getattr(group, name)) for name, each in options.items()]
         with_group.__signature__ = signature.replace(parameters=own + added)  # type: ignore[attr-defined]

@@ -7,6 +7,10 @@ from typing import Any
 
 PLAIN_NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 
+_QUOTED_NAME = re.compile(r'(?<![^,=]) *"((?:[^"]|"")*+)" *(?![^,=])')
+_MAX_PIECES = 10
+"""A name with more commas than this allows must be given in quotes."""
+
 _UNPRINTABLE = {"Cc", "Cf", "Cs", "Zl", "Zp"}
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff"))
@@ -76,6 +80,65 @@ def listed(values: Sequence[object], most: int = 8) -> str:
     """
     shown = ", ".join(quoted(value) for value in values[:most])
     return shown if len(values) <= most else f"{shown} and {len(values) - most:,} more"
+
+
+def split_list(text: str) -> list[str]:
+    """Split a list that was typed with commas. Double quotes protect a comma, as they do in CSV.
+
+    Quotes may enclose a whole item, or either side of a pair such as ``COLUMN=LEVEL``. In a list
+    where they enclose no comma, they are ordinary characters.
+
+    >>> split_list('age,"weight, kg",race="White, other"')
+    ['age', 'weight, kg', 'race=White, other']
+    """
+    pieces = _QUOTED_NAME.split(text)
+    if not any("," in name for name in pieces[1::2]):
+        return text.split(",")
+    items = [""]
+    for index, piece in enumerate(pieces):
+        if index % 2:
+            items[-1] += piece.replace('""', '"')
+        else:
+            first, *others = piece.split(",")
+            items[-1] += first
+            items += others
+    return items
+
+
+def join_list(items: Iterable[object]) -> str:
+    """Write items as the list that `split_list` reads.
+
+    >>> join_list(["age", "weight, kg"])
+    'age,"weight, kg"'
+    """
+    texts = [str(item) for item in items]
+    if any("," in text for text in texts):
+        texts = [_in_quotes(text) if "," in text or '"' in text else text for text in texts]
+    return ",".join(texts)
+
+
+def _in_quotes(text: str) -> str:
+    return '"' + text.replace('"', '""') + '"'
+
+
+def rejoined(items: Sequence[str], is_known: Callable[[str], bool]) -> list[str]:
+    """Put together again the items of a list that are one known name, cut at its own commas.
+
+    This lets a user leave out the quotes. Items that are each known stay apart.
+
+    >>> rejoined(["age", "weight", " kg"], {"age", "weight", "weight, kg"}.__contains__)
+    ['age', 'weight, kg']
+    """
+    names, start = [], 0
+    while start < len(items):
+        end = start + 1
+        for stop in range(start + 2, min(start + _MAX_PIECES, len(items)) + 1):
+            pieces = items[start:stop]
+            if is_known(",".join(pieces)) and not all(map(is_known, pieces)):
+                end = stop
+        names.append(",".join(items[start:end]))
+        start = end
+    return names
 
 
 class Lookup:
