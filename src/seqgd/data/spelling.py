@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from decimal import Decimal
 from typing import Any, TypeVar
 
 from seqgd.data.table import level_key, without_zero_fraction
@@ -11,6 +12,7 @@ from seqgd.utils.text import fold, listed, quoted, tidy
 
 _Value = TypeVar("_Value", bound=Hashable)
 
+_NUMBER = re.compile(r"[+-]?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]+)?|\.[0-9]+)(?:[eE][+-][0-9]{1,2})?")
 _MOMENT = re.compile(
     r"([0-9]{4}-[0-9]{2}-[0-9]{2})[ T]([0-9]{2}:[0-9]{2})(:[0-9]{2})?(\.[0-9]+)?"
     r"(Z|[+-][0-9]{2}:[0-9]{2})?"
@@ -20,6 +22,28 @@ _MOMENT = re.compile(
 def name_key(keep_case: bool) -> Callable[[str], str]:
     """What makes a file's levels or task names equal: `level_key`, or that with case kept."""
     return (lambda name: without_zero_fraction(tidy(name))) if keep_case else level_key
+
+
+def level_match(keep_case: bool) -> Callable[[str], str]:
+    """Return the key by which a level in one file is matched with the levels of other files."""
+    key = name_key(keep_case)
+    return lambda level: number_spelling(key(iso_spelling(level)))
+
+
+def number_spelling(text: str, *, keep_zeros: bool = False) -> str:
+    """Return `text` in one spelling if it is a number. A code such as 007 or 1E5 stays as it is.
+
+    With `keep_zeros`, the zeros that end a fraction stay, since the code 250.10 is not 250.1.
+
+    >>> [number_spelling(text) for text in (".5", "+0.50", "5e-01", "4.0", "007")]
+    ['0.5', '0.5', '0.5', '4', '007']
+    """
+    if not _NUMBER.fullmatch(text):
+        return text
+    digits = f"{Decimal(text):f}"
+    if "." in digits and not keep_zeros:
+        return digits.rstrip("0").removesuffix(".")
+    return without_zero_fraction(digits)
 
 
 def iso_spelling(text: str) -> str:
@@ -39,7 +63,9 @@ def iso_spelling(text: str) -> str:
 def feature_key(feature: str) -> str:
     """Equal for features that differ only in how a name or a level is spelt."""
     column, equals, level = feature.rpartition("=")
-    return fold(column) + equals + (level_key(iso_spelling(level)) if equals else fold(level))
+    if not equals:
+        return fold(feature)
+    return f"{fold(column)}={level_match(keep_case=False)(level)}"
 
 
 def first_spellings(

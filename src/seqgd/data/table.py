@@ -72,6 +72,8 @@ class Table:
     levels: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
     indexed: bool = False
     numbered: bool = False
+    orders: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
+    """For categorical columns whose source declares an order of levels, all the declared levels."""
 
     @property
     def count(self) -> int:

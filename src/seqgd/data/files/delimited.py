@@ -20,7 +20,7 @@ from seqgd.data.files.dialect import find_layout, records
 from seqgd.data.files.header import is_note
 from seqgd.data.files.options import ReadOptions
 from seqgd.data.files.sheet import Sheet, without_blank_rows
-from seqgd.data.files.storage import reading
+from seqgd.data.files.storage import parsing
 from seqgd.data.table import Place
 from seqgd.errors import InputError, SeqgdWarning
 from seqgd.utils.text import counted
@@ -61,7 +61,7 @@ class _Body:
         if frame is not None:
             return without_blank_rows(frame, Place(self.source, "line", lines, file=True))
         text, place = self._rewritten()
-        with reading(self.source, "delimited text"):
+        with parsing(self.source, "delimited text"):
             frame = _parse(text, ",", 1, self.width, numeric)
         if place.lines is None or frame.height != len(place.lines):
             raise InputError(f"{self.source} has quotes that hide where its rows end.")

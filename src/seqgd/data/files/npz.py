@@ -13,7 +13,7 @@ from seqgd.data.files import words
 from seqgd.data.files.numbers import missing_numbers
 from seqgd.data.files.options import ReadOptions
 from seqgd.data.files.parsed import NO_LABELS, Content, Request
-from seqgd.data.files.storage import reading
+from seqgd.data.files.storage import parsing
 from seqgd.data.labelled import Coded
 from seqgd.data.table import Table, level_name
 from seqgd.errors import InputError
@@ -85,7 +85,7 @@ def _array(archive: zipfile.ZipFile, name: str, source: str) -> NDArray[Any]:
             f"{source} has no array {quoted(name)}, only {listed(names)}. "
             "Save it with numpy.savez(path, X=X, y=y)."
         )
-    with reading(source, ".npz"), archive.open(f"{name}.npy") as stream:
+    with parsing(source, ".npz"), archive.open(f"{name}.npy") as stream:
         old = np.lib.format.read_magic(stream) == (1, 0)
         header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
         shape, _, dtype = header(stream)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from seqgd.data.files.reader import Outline
 
 _DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "space": " "}
+_COLUMN_AND_CODE = re.compile(r"[^=]*\w.*=.+")
 _COUNT, _LINE = whole_numbers(1, 10**12), whole_numbers(0, 10**12)
 check_missing, check_unknown = one_of("error", "mean", "drop"), one_of("error", "mean")
 
@@ -113,6 +115,11 @@ class ReadOptions:
     def header_line(self) -> int | None:
         """`header`, which `names` makes 0 unless it is given."""
         return 0 if self.names and self.header is None else self.header
+
+    @property
+    def column_na(self) -> tuple[str, ...]:
+        """The entries of `na` that have the form COLUMN=CODE, which release 1.1 took for words."""
+        return tuple(entry for entry in self.na if _COLUMN_AND_CODE.fullmatch(entry))
 
     @classmethod
     def from_json(cls, document: Any) -> ReadOptions:

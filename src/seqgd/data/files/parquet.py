@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 
 from seqgd.data.files.sheet import Sheet, check_column_count
-from seqgd.data.files.storage import load_bytes, opening, reading, uncompressed
+from seqgd.data.files.storage import load_bytes, opening, parsing, uncompressed
 from seqgd.data.files.typed import typed_sheet
 from seqgd.data.table import Place, check_table_size
 from seqgd.errors import InputError
@@ -103,7 +103,7 @@ def open_parts(folder: Path, parts: Sequence[Path], source: str) -> Sheet:
         if frames and (odd := sorted(set(frame.columns) ^ set(frames[0].columns))):
             raise InputError(f"Only one of {sources[0]} and {name} has the column {listed(odd)}.")
         frames.append(frame)
-    with reading(source, "one table"):
+    with parsing(source, "one table"):
         table = pl.concat(frames, how="diagonal_relaxed")
     starts = [0, *itertools.accumulate(frame.height for frame in frames[:-1])]
     return typed_sheet(table, _PartsPlace(source, file=True, parts=sources, starts=starts), index)
@@ -146,7 +146,7 @@ def _periods(column: pl.Series) -> pl.Series:
 
 def _frame(data: bytes, source: str) -> tuple[pl.DataFrame, set[str]]:
     """The table, and the names of the columns that were a pandas index."""
-    with reading(source, "Parquet"):
+    with parsing(source, "Parquet"):
         scan = pl.scan_parquet(io.BytesIO(data))
         columns = scan.collect_schema().len()
         check_column_count(columns, source)

@@ -1,17 +1,15 @@
 """From a path to bytes, and from bytes to UTF-8 text, within the limits on size."""
 
-import bz2
 import codecs
 import gzip
+import importlib
 import io
-import lzma
 import math
 import re
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from seqgd.errors import InputError
 from seqgd.utils import limits
@@ -19,11 +17,12 @@ from seqgd.utils.text import printable
 
 CHUNK = 2**24
 
-_COMPRESSED: dict[bytes, tuple[str, Callable[[io.BytesIO], Any]]] = {
-    rb"\x1f\x8b": ("gzip", gzip.open),
-    rb"BZh[1-9](1AY|\x17rE)": ("bzip2", bz2.open),
-    rb"\xfd7zXZ": ("xz", lzma.open),
-}
+_PACKED_CHUNK = 2**16
+_COMPRESSED = {rb"\x1f\x8b": "gzip", rb"BZh[1-9](1AY|\x17rE)": "bzip2", rb"\xfd7zXZ": "xz"}
+_DECOMPRESSORS = {"bzip2": ("bz2", "BZ2Decompressor"), "xz": ("lzma", "LZMADecompressor")}
+"""Some builds of Python lack these modules, so each is imported only when a file needs it."""
+
+_NOT_PADDING = re.compile(rb"[^\0\s]")
 _COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zip")
 _NARROW = {"utf_8": None, "cp1252": "Windows-1252"}
 _WIDE = {"utf_16": "UTF-16", "utf_16_le": "UTF-16", "utf_16_be": "UTF-16", "utf_32": "UTF-32"}
@@ -50,7 +49,7 @@ FORMATS = (
 
 
 @contextmanager
-def reading(source: str, kind: str) -> Iterator[None]:
+def parsing(source: str, kind: str) -> Iterator[None]:
     """Turn whatever a parser of binary data raises, Rust panics included, into `InputError`."""
     try:
         yield
@@ -81,44 +80,72 @@ def uncompressed(path: Path) -> Path:
     return path.with_name(path.stem) if packed else path
 
 
-def load_bytes(path: Path, source: str) -> bytes:
-    """The file's content, decompressed if it is gzip, bzip2 or xz, or a zip of one file."""
+def load_bytes(path: Path, source: str, *, lenient: bool = False) -> bytes:
+    """Return the file's content, decompressed if it is gzip, bzip2 or xz, or a zip of one file.
+
+    If `lenient`, a compressed file ends at the first stream that cannot be read, as it did in
+    releases 1.0 and 1.1.
+    """
     with opening(source):
         data = path.read_bytes()
-    for magic, (kind, opener) in _COMPRESSED.items():
+    for magic, kind in _COMPRESSED.items():
         if re.match(magic, data):
-            return _decompressed(data, kind, opener, source)
+            return _decompressed(data, kind, source, lenient)
     if (archive := open_zip(data, source)) is not None:
         names = (it for it in archive.namelist() if not it.endswith("/"))
         files = [it for it in names if not it.rpartition("/")[2].startswith(".")]  # As macOS adds.
         if len(files) == 1 and not files[0].endswith(".npy"):
-            with reading(source, "zip"):
+            with parsing(source, "zip"):
                 return archive.read(files[0])
     return data
 
 
-def _decompressed(
-    data: bytes, kind: str, opener: Callable[[io.BytesIO], Any], source: str
-) -> bytes:
-    packed = io.BytesIO(data)
-    with reading(source, kind), opener(packed) as stream:
-        start: bytes = stream.read(limits.SMALL_FILE_BYTES // 4)
-        # A large file is measured first, and nothing of it is kept until it is known to fit.
-        size = len(start)
-        while chunk := stream.read(CHUNK):
+def _decompressed(data: bytes, kind: str, source: str, lenient: bool) -> bytes:
+    """A large file is measured first, and nothing of it is kept until it is known to fit."""
+    size, kept = 0, []
+    with parsing(source, kind):
+        for chunk, position in _chunks(data, kind, lenient):
             size += len(chunk)
-            _check_expansion(size, packed.tell(), source)
-        if size == len(start):
-            return start
-        stream.seek(0)
-        return bytes(stream.read(size))
+            _check_expansion(size, position, source)
+            if size <= limits.SMALL_FILE_BYTES // 4:
+                kept.append(chunk)
+        if size <= limits.SMALL_FILE_BYTES // 4:
+            return b"".join(kept)
+        content = io.BytesIO()
+        content.writelines(chunk for chunk, _ in _chunks(data, kind, lenient))
+        return content.getvalue()
+
+
+def _chunks(data: bytes, kind: str, lenient: bool) -> Iterator[tuple[bytes, int]]:
+    """Yield the content in pieces, each with the number of compressed bytes that were read so far.
+
+    A file may hold several compressed streams. `bz2.open` and `lzma.open` stop without a word at
+    a damaged one, and at the padding that xz allows between two, so those formats are read here.
+    """
+    packed = io.BytesIO(data)
+    if kind == "gzip" or lenient:
+        module = gzip if kind == "gzip" else importlib.import_module(_DECOMPRESSORS[kind][0])
+        with module.open(packed) as stream:
+            while chunk := stream.read(CHUNK):
+                yield chunk, packed.tell()
+        return
+    module_name, class_name = _DECOMPRESSORS[kind]
+    while start := _NOT_PADDING.search(data, packed.tell()):
+        packed.seek(start.start())
+        stream = getattr(importlib.import_module(module_name), class_name)()
+        while not stream.eof:
+            piece = b""
+            if stream.needs_input and not (piece := packed.read(_PACKED_CHUNK)):
+                raise EOFError("the file ends in the middle of a compressed stream")
+            yield stream.decompress(piece, CHUNK), packed.tell()
+        packed.seek(-len(stream.unused_data), io.SEEK_CUR)
 
 
 def open_zip(data: bytes, source: str) -> zipfile.ZipFile | None:
     """The archive, if it is one. Its stated sizes, which `zipfile` enforces, are within limits."""
     if not data.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         return None
-    with reading(source, "xlsx, .npz or zip"):
+    with parsing(source, "xlsx, .npz or zip"):
         archive = zipfile.ZipFile(io.BytesIO(data))
     _check_expansion(sum(member.file_size for member in archive.infolist()), len(data), source)
     return archive

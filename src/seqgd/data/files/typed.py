@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from seqgd.data.files.sheet import Sheet, check_column_count
-from seqgd.data.files.storage import reading
+from seqgd.data.files.storage import parsing
 from seqgd.data.table import Place, check_table_size
 from seqgd.utils.text import tidy
 
@@ -21,14 +21,14 @@ _ARFF_INTEGER = re.compile(r"^(@attribute\s.*\s)integer[ \t]*$", re.IGNORECASE |
 def open_typed_text(text: bytes, source: str) -> Sheet | None:
     """The table of JSON records or of an ARFF file, or None if the text is neither."""
     if start := _JSON.match(text):
-        with reading(source, "JSON records (which have null for NaN)"):
+        with parsing(source, "JSON records (which have null for NaN)"):
             read = pl.read_json if start[1] else pl.read_ndjson
             frame = read(io.BytesIO(text), infer_schema_length=None)
     elif _ARFF.match(text):
         # The parser of `fetch_openml`. SciPy's drops a row's extra cells, and trips on quotes.
         from sklearn.externals._arff import loads
 
-        with reading(source, "ARFF"):
+        with parsing(source, "ARFF"):
             table = loads(_ARFF_INTEGER.sub(r"\1real", text.decode()))
             names = [name for name, _ in table["attributes"]]
             frame = pl.DataFrame(table["data"], names, orient="row", infer_schema_length=None)

@@ -12,7 +12,7 @@ from seqgd.data.files.header import HEAD_ROWS, Record, find_header
 from seqgd.data.files.numbers import mixed_column
 from seqgd.data.files.options import ReadOptions
 from seqgd.data.files.sheet import Sheet, with_names, without_blank_rows
-from seqgd.data.files.storage import CHUNK, reading
+from seqgd.data.files.storage import CHUNK, parsing
 from seqgd.data.table import Place
 from seqgd.errors import InputError
 from seqgd.utils.limits import MAX_DECOMPRESSED_BYTES
@@ -36,7 +36,7 @@ def open_workbook(
 ) -> Sheet:
     import fastexcel
 
-    with reading(source, "xlsx"):
+    with parsing(source, "xlsx"):
         for member in archive.namelist():
             _check_extent(archive, member, source)
         book = fastexcel.read_excel(data)
@@ -47,7 +47,7 @@ def open_workbook(
     skip = 0 if header is None else header.end
 
     def load(numeric: Collection[int]) -> tuple[pl.DataFrame, Place]:
-        with reading(source, "xlsx"):
+        with parsing(source, "xlsx"):
             # As text, fastexcel rounds numbers; as floats, it parses text; as booleans, neither.
             floats, booleans = _cells(book, title, "float"), _cells(book, title, "boolean")
         place = Place(source, "row", range(skip + 1, text.height + 1), True, _BLANK_CAUSES)
