@@ -3,9 +3,10 @@
 A relay site writes its moments once, before the levels and means of all sites are known. So it
 takes them of its extended matrix E. Later X = E A, and the moments of X follow from those of E.
 
-E has, for each of the site's columns, its values, or a one-hot column for each of the site's own
-levels; and then an indicator for each column that has missing values. Those are filled with the
-site's own mean. Zeros among values near 1e6 would give E a variance that A then has to cancel.
+For each of the site's columns, E has its values, or a one-hot column for each of the site's own
+levels. After these it has an indicator for each column with missing values. The missing values
+themselves are filled with the site's own mean. Filling them with zero would lose digits: among
+values near 1e6, zeros would give E a large variance that A then has to cancel.
 """
 
 from dataclasses import replace
@@ -18,15 +19,16 @@ from seqgd.data.encoding import Encoding
 from seqgd.data.survey import ColumnSurvey
 from seqgd.data.table import Table
 from seqgd.utils.arrays import Floats, Matrix
+from seqgd.utils.text import quoted
 
 
 def extended_matrix(table: Table, survey: ColumnSurvey) -> Matrix:
-    """E, rows × extended columns. It is the table's own matrix if that needs no change."""
+    """Return E, as rows × extended columns. It is the table's own matrix if nothing changes."""
     own = _own_encoding(survey)
     gapped = np.flatnonzero(survey.gaps)
     if len(gapped) == 0:
         return own.apply(replace(table, indexed=False), None)
-    filling = replace(own, means=tuple(_own_means(survey).tolist()))
+    filling = replace(own, means=tuple(own_means(survey).tolist()))
     values = filling.apply(replace(table, indexed=False), None)
     absent = table.cells[:, gapped]
     if table.dense:
@@ -35,8 +37,15 @@ def extended_matrix(table: Table, survey: ColumnSurvey) -> Matrix:
     return sparse.hstack([values, absent], format="csr")
 
 
+def extended_names(survey: ColumnSurvey) -> list[str]:
+    """Return the name of each column of E, as a message shows it."""
+    own = _own_encoding(survey)
+    gaps = [f"the gaps of {quoted(own.name(column))}" for column in np.flatnonzero(survey.gaps)]
+    return [*map(quoted, own.features), *gaps]
+
+
 def extension_map(survey: ColumnSurvey, encoding: Encoding) -> Matrix:
-    """A, a sparse matrix of extended columns × features. `encoding` is merged from `survey`."""
+    """Return the sparse A, as extended columns × features. `encoding` is merged from `survey`."""
     own = _own_encoding(survey)
     if survey.index_base is None:
         columns = np.array(positions(encoding, survey, survey.source))
@@ -55,7 +64,7 @@ def extension_map(survey: ColumnSurvey, encoding: Encoding) -> Matrix:
 
     gapped, means = np.flatnonzero(survey.gaps), np.array(encoding.means or ())
     if len(gapped):
-        filled = _own_means(survey)[np.concatenate(rows)]
+        filled = own_means(survey)[np.concatenate(rows)]
         means -= np.bincount(np.concatenate(targets), filled, encoding.width)
     for j in np.flatnonzero(np.isin(columns, gapped)).tolist():
         targets.append(np.arange(starts[j], starts[j + 1]))
@@ -70,8 +79,8 @@ def _own_encoding(survey: ColumnSurvey) -> Encoding:
     return Encoding(survey.count, survey.names, levels)
 
 
-def _own_means(survey: ColumnSurvey) -> Floats:
-    """Of each column of the site's own encoding, over the values that are there; 0 if none is."""
+def own_means(survey: ColumnSurvey) -> Floats:
+    """Return the means that fill the gaps in E. A column without any value has the mean 0."""
     own = _own_encoding(survey)
     starts = own.starts()
     sums = np.repeat(survey.sums or (), np.diff(starts))

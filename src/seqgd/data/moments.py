@@ -16,13 +16,16 @@ class Moments:
     """`scatter` is Σ (x − mean)(x − mean)ᵀ, or just its diagonal. Centring keeps it accurate."""
 
     count: float
-    """The rows, or the sum of their weights."""
+    """The number of rows, or the sum of their weights."""
     mean: Floats
     scatter: Floats
 
     @classmethod
     def of(cls, X: Matrix, *, full: bool, weights: Floats | None = None) -> "Moments":
-        """Of the rows of X, each counted `weights` times. Only dense rows give the `full` one."""
+        """Return the moments of X's rows, each counted `weights` times.
+
+        The scatter is the whole matrix if `full` is set and X is dense, and otherwise its diagonal.
+        """
         with serial_blas(), np.errstate(over="ignore", invalid="ignore"):
             if not isinstance(X, np.ndarray):
                 return cls._of_sparse(X, weights)
@@ -37,12 +40,18 @@ class Moments:
 
     @classmethod
     def merged(cls, parts: Iterable["Moments"]) -> "Moments":
-        """Of all the parts' rows together."""
+        """Return the moments of all the parts' rows together."""
         return reduce(cls._merge, parts)
+
+    def reweighted(self, factor: float) -> "Moments":
+        """Return the moments with every row's weight multiplied by `factor`."""
+        if factor == 1:
+            return self
+        return Moments(self.count * factor, self.mean, self.scatter * factor)
 
     @property
     def deviation(self) -> Floats:
-        """Each column's standard deviation; exactly 0 if it varies by no more than rounding."""
+        """Each column's standard deviation, which is 0 if it varies by no more than rounding."""
         squares = self.scatter if self.scatter.ndim == 1 else self.scatter.diagonal()
         deviation = np.sqrt(np.maximum(squares, 0) / self.count)
         return np.where(deviation <= 1e-14 * np.abs(self.mean), 0.0, deviation)

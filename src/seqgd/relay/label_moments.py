@@ -1,6 +1,6 @@
-"""The moments of each label's rows in a survey: for Newton's method, and for class weights.
+"""The moments of each label's rows in a survey, which Newton's method and class weights need.
 
-They are of labels and not of classes, since `positive` may group the labels when the relay starts.
+They are kept by label and not by class, since `positive` may group labels when the relay starts.
 """
 
 from collections.abc import Sequence
@@ -14,16 +14,16 @@ from seqgd.utils.arrays import Floats, Ints, Matrix
 from seqgd.utils.documents import require
 
 MAX_NUMBERS = 25_000_000
-"""Of all labels' second moments in a survey, as whole matrices or else as diagonals."""
+"""A survey holds at most this many second moments for all its labels together."""
 
 
 def moments_of(E: Matrix, weights: Floats | None, *, full: bool) -> Moments:
-    """As `Moments.of`, but sparse rows can give the `full` matrix too."""
+    """Return what `Moments.of` does, except that sparse rows can give the `full` matrix too."""
     moments = Moments.of(E, full=full and isinstance(E, np.ndarray), weights=weights)
     if isinstance(E, np.ndarray) or not full:
         return moments
-    # This difference may cancel, and no harm done: sparse rows are never centred, so their σ_max
-    # adds the same term back, and their scaling reads only the diagonal.
+    # This difference may lose digits, which does no harm. Sparse rows are never centred, so their
+    # σ_max adds the same term back, and their scaling reads only the diagonal.
     with np.errstate(over="ignore", invalid="ignore"):
         products = E.T @ (E if weights is None else E.multiply(weights[:, None]))
         scatter = products.toarray() - moments.count * np.outer(moments.mean, moments.mean)
@@ -32,20 +32,34 @@ def moments_of(E: Matrix, weights: Floats | None, *, full: bool) -> Moments:
 
 
 def by_label(E: Matrix, codes: Ints, weights: Floats | None, *, full: bool) -> tuple[Moments, ...]:
-    """In the order of the codes. Whole matrices if they fit, else diagonals, else nothing."""
+    """Return each label's moments, in the order of the codes.
+
+    Past `MAX_NUMBERS` they have only diagonals, and if those are too many, none is returned.
+    """
     counts, width = np.bincount(codes), E.shape[1]
     if len(counts) * width > MAX_NUMBERS:
         return ()
     full = full and len(counts) * width**2 <= 2 * MAX_NUMBERS  # Only a triangle is stored.
-    groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(counts)[:-1])
     return tuple(
         moments_of(E[rows], None if weights is None else weights[rows], full=full)
-        for rows in groups
+        for rows in rows_by_label(codes)
     )
 
 
+def rows_by_label(codes: Ints) -> list[Ints]:
+    """Return the numbers of each label's rows, in the order of the codes."""
+    return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+
+
+def diagonal_only(moments: Moments) -> Moments:
+    """Return the moments without the cross-products of different columns."""
+    if moments.scatter.ndim == 1:
+        return moments
+    return replace(moments, scatter=moments.scatter.diagonal().copy())
+
+
 def to_arrays(parts: Sequence[Moments]) -> dict[str, Floats]:
-    """Extra arrays of the survey, which release 1.0 ignores."""
+    """Return the labels' moments as arrays of a survey. Release 1.0 ignores them."""
     if not parts:
         return {}
     second = "label_triangles" if parts[0].scatter.ndim == 2 else "label_diagonals"
@@ -71,7 +85,7 @@ def from_arrays(archive: Archive, labels: int, width: int) -> tuple[Moments, ...
 
 
 def packed(scatter: Floats) -> Floats:
-    """A diagonal as it is, and of a symmetric matrix the lower triangle, row by row."""
+    """Return a symmetric matrix's lower triangle, row by row, or a diagonal as it is."""
     return scatter if scatter.ndim == 1 else scatter[np.tri(len(scatter), dtype=bool)]
 
 

@@ -1,28 +1,32 @@
-"""All sites' surveys together: what a run would work out from its rows, without the rows."""
+"""All sites' surveys together, which give what a run would work out from its rows."""
 
 import math
+import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from seqgd.data.extended import extension_map
-from seqgd.data.labels import Classes, Label
+from seqgd.data.extended import extension_map, own_means
+from seqgd.data.labels import Classes, Label, label_key
 from seqgd.data.merging import merge_surveys
 from seqgd.data.moments import Moments
 from seqgd.data.rows import Rows
 from seqgd.data.splitting import check_task_count
 from seqgd.engine.plan import Plan
-from seqgd.errors import InputError
+from seqgd.errors import InputError, SeqgdWarning
 from seqgd.relay.surveys import MAX_DENSE_COLUMNS, MAX_SPARSE_COLUMNS, Survey
 from seqgd.training.planning import auto_step_size
 from seqgd.utils.arrays import Floats, Ints, Matrix
 from seqgd.utils.spectrum import largest_eigenvalue
-from seqgd.utils.text import fold, quoted
+from seqgd.utils.text import fold, listed, quoted
+
+OTHER_LABELS = "any other label"
+"""This stands in a relay's classes for the labels that `survey --positive` did not name."""
 
 
 class PooledSurveys:
-    """Surveys as a `Summary`."""
+    """The sites' surveys as a `Summary`, from which a plan can be made."""
 
     def __init__(self, surveys: Sequence[Survey], reference: Sequence[str] = ()) -> None:
         _require_distinct(surveys)
@@ -38,8 +42,17 @@ class PooledSurveys:
         self.encoding = encoding.with_means(self.moments(full=False).mean)
 
     def classes(self, positive: Sequence[Label] | None) -> Classes:
-        labels = [site.survey.labels for site in self.sites]
+        surveys = [site.survey for site in self.sites]
+        if any(survey.site.positive is not None for survey in surveys):
+            return _classes_of_grouped(surveys, positive)
+        labels = [survey.labels for survey in surveys]
         return Classes.resolve(labels, positive, from_files=not self.encoding.keep_case)
+
+    def has_cross_products(self, plan: Plan) -> bool:
+        """Whether every survey holds the cross-products that `EncodedSurvey.sums` needs."""
+        if plan.class_weight is None:
+            return all(site.survey.full for site in self.sites)
+        return all(it.scatter.ndim == 2 for site in self.sites for it in site.survey.by_label[:1])
 
     def class_masses(self, classes: Classes) -> Floats:
         return np.array([site.by_class(classes, site.survey.label_masses) for site in self.sites])
@@ -49,7 +62,12 @@ class PooledSurveys:
         return Moments.merged(site.moments(plan, purpose) for site in self.sites)
 
     def auto_step_size(self, plan: Plan) -> float:
-        """Exactly that of the rows themselves, or else an error that offers a safe number."""
+        """Return the `auto` step of the rows themselves, if the surveys can tell it.
+
+        If not, a bound on σ_max gives a smaller step, which is safe. That step is taken where
+        `min_count` withheld the cross-products. For a site too wide to give them it may be far too
+        small, so an error only offers it.
+        """
         sigmas = [site.sigma_max(plan) for site in self.sites]
         if None not in sigmas:
             return auto_step_size(plan, (sigma or 0.0 for sigma in sigmas))
@@ -57,20 +75,31 @@ class PooledSurveys:
             site.frobenius_norm(plan) if sigma is None else sigma
             for sigma, site in zip(sigmas, self.sites, strict=True)
         )
-        safe = 0.99 * auto_step_size(plan, bounds)  # It is rounded to three digits below.
-        site = self.sites[sigmas.index(None)]
-        raise InputError(
-            f"Site {quoted(site.survey.name)} has too many columns for a survey to hold all its "
-            f"second moments, which the auto step size needs with {site.sigma_changer(plan)}. Give "
-            f"a number: `step_size={safe:.3g}` is safe, though it may be slow."
+        safe = auto_step_size(plan, bounds)
+        lacking = [site for site, sigma in zip(self.sites, sigmas, strict=True) if sigma is None]
+        if wide := [site for site in lacking if site.survey.site.min_count == 1]:
+            raise InputError(
+                f"Site {quoted(wide[0].survey.name)} has too many columns for a survey to hold all "
+                "its second moments, which the auto step size needs with "
+                f"{wide[0].sigma_changer(plan)}. Give a number: `step_size={0.99 * safe:.3g}` is "
+                "safe, though it may be slow."
+            )
+        warnings.warn(
+            "The auto step size needs cross-products that are not in the survey of "
+            f"{listed([site.survey.name for site in lacking])}. So the step is {safe:.3g}, which "
+            "is safe, though it may be slow.",
+            SeqgdWarning,
+            stacklevel=2,
         )
+        return safe
 
 
 @dataclass(frozen=True, eq=False)
 class EncodedSurvey:
-    """Task `index`. Its encoded rows are X = E A, and its survey has the moments of E.
+    """The survey of site `index`, with the map from its columns to the relay's features.
 
-    So the mean of X is Aᵀ mean, and its scatter Aᵀ S A.
+    The site's encoded rows are X = E A, and its survey has the mean and the scatter S of E. So the
+    mean of X is Aᵀ mean, and its scatter is Aᵀ S A.
     """
 
     index: int
@@ -78,28 +107,28 @@ class EncodedSurvey:
     A: Matrix
 
     def by_class(self, classes: Classes, by_label: Sequence[float]) -> Floats:
-        """Amounts of each label, added up for each class."""
+        """Add up an amount that is given for each label, to one for each class."""
         return np.bincount(self._classes(classes), by_label, len(classes.values)).astype(float)
 
     def moments(self, plan: Plan | None, full_for: str | None = None) -> Moments:
-        """Of X, under the plan's weights. The diagonal, unless an option needs the whole matrix."""
+        """Return the moments of X under the plan's weights.
+
+        They have only the diagonal, unless `full_for` names an option that needs the whole matrix.
+        """
         own, A = self._weighted(plan), self.A
         if full_for is not None and own.scatter.ndim == 1:
-            raise InputError(self._too_wide(full_for))
+            raise InputError(self._lacks_cross_products(full_for))
         if full_for is not None:
             scatter = A.T @ (A.T @ own.scatter).T
         elif own.scatter.ndim == 2:
             used, scatter = np.unique(A.indices), np.zeros(A.shape[1])  # Others may be far wider.
             scatter[used] = (A[:, used] * (own.scatter @ A[:, used])).sum(axis=0)
-        elif plan is not None and plan.class_weight is not None and any(self.survey.columns.gaps):
-            raise InputError(self._too_wide("`class_weight` with `missing='mean'`"))
         else:
-            # A feature is made of one column and its gap indicator, and those are uncorrelated.
-            scatter = own.scatter @ A.power(2)
+            scatter = own.scatter @ A.power(2) + 2 * self._products_with_gaps(own)
         return Moments(own.count, own.mean @ A, scatter)
 
     def sums(self, plan: Plan) -> tuple[Moments, Floats]:
-        """For Newton's method: the scaled rows' full moments, and each class's weighted sum."""
+        """Return the scaled rows' full moments and each class's weighted sum, for `Newton`."""
         parts = self._by_label("`solver='newton'`")
         moments, factor = self.moments(plan, "`solver='newton'`"), _factor(plan)
         scatter = _times(_times(moments.scatter, factor).T, factor)
@@ -112,8 +141,9 @@ class EncodedSurvey:
         return Moments(moments.count, mean, scatter), class_sums
 
     def sigma_max(self, plan: Plan) -> float | None:
-        """Of the rows as training sees them, T = [(X − centre) F, 1]. None if it cannot tell.
+        """Return σ_max of the rows that training sees, or None if the survey cannot tell it.
 
+        Those rows are T = [(X − centre) F, 1], where F is the scaling's factor.
         With u = F v and m = mean − centre, ‖T (v, b)‖² = uᵀ Aᵀ S A u + n (m·u + b)². Both terms are
         squares, so nothing cancels however large the means are.
         """
@@ -134,7 +164,7 @@ class EncodedSurvey:
             return math.sqrt(max(largest_eigenvalue(normal, plan.shape[1]), 0.0))
 
     def sigma_changer(self, plan: Plan) -> str | None:
-        """An option under which the rows' σ_max is not the one that a wide site has reported."""
+        """Name an option under which the rows' σ_max is not the one that the survey reports."""
         options = {
             f"`scale={plan.scaling.kind!r}`": plan.scaling.kind != "none",
             "`missing='mean'`": any(self.survey.columns.gaps),
@@ -144,17 +174,30 @@ class EncodedSurvey:
         return next(filter(options.get, options), None)
 
     def frobenius_norm(self, plan: Plan) -> float:
-        """Of the rows as training sees them. It bounds σ_max, and needs only variances."""
+        """Return the norm of the rows that training sees. It bounds σ_max from variances alone."""
         moments, offset = self.moments(plan), self._centred(self._weighted(plan).mean, plan)
         squares = (moments.scatter + moments.count * offset**2) * _factor(plan) ** 2
         return math.sqrt(squares.sum() + moments.count * plan.intercept)
 
+    def _products_with_gaps(self, own: Moments) -> Floats | float:
+        """Return, for each feature, the cross-product of its column of E with its gap indicator.
+
+        No survey needs to hold these, since the column has one known value in all its gaps.
+        """
+        if not any(self.survey.columns.gaps):
+            return 0.0
+        fills = own_means(self.survey.columns)
+        width = len(fills)
+        offsets = (fills - own.mean[:width]) @ self.A[:width]
+        products: Floats = offsets * (own.count * own.mean[width:] @ self.A[width:])
+        return products
+
     def _weighted(self, plan: Plan | None) -> Moments:
-        """The moments of E, with the plan's class and task weights on top of the rows' own."""
+        """Return the moments of E, with the plan's class and task weights on the rows' own."""
         if plan is None or plan.class_weight is None:
-            return _counted(self.survey.moments, 1.0 if plan is None else self._task_weight(plan))
+            return self.survey.moments.reweighted(1.0 if plan is None else self._task_weight(plan))
         parts = self._by_label("`class_weight`")
-        return Moments.merged(map(_counted, parts, self._label_weights(plan).tolist()))
+        return Moments.merged(map(Moments.reweighted, parts, self._label_weights(plan).tolist()))
 
     def _label_weights(self, plan: Plan) -> Floats:
         by_class = np.array(plan.class_weight or [1.0] * len(plan.classes.values))
@@ -165,12 +208,14 @@ class EncodedSurvey:
         return 1.0 if plan.task_weight is None else plan.task_weight[self.index]
 
     def _classes(self, classes: Classes) -> Ints:
-        """The class of each label."""
+        """Return the class of each of the survey's labels."""
         labels = tuple(self.survey.labels)
+        if self.survey.site.positive is not None:
+            return np.array([label == 1 for label in labels], dtype=np.int64)
         return classes.encode(Rows(np.empty((len(labels), 0)), np.arange(len(labels)), labels))
 
     def _centred(self, means: Floats, plan: Plan) -> Floats:
-        """Means of E as means of X, less the centre that training subtracts."""
+        """Turn means of E into means of X, less the centre that training subtracts."""
         encoded: Floats = means @ self.A
         return encoded if plan.scaling.centre is None else encoded - plan.scaling.centre
 
@@ -183,8 +228,15 @@ class EncodedSurvey:
             )
         return self.survey.by_label
 
-    def _too_wide(self, option: str) -> str:
-        site = f"site {quoted(self.survey.name)}"
+    def _lacks_cross_products(self, option: str) -> str:
+        site, limit = f"site {quoted(self.survey.name)}", self.survey.site.min_count
+        if self.survey.withheld or (self.survey.full and limit > 1):
+            which = "each class's cross-products" if self.survey.full else "cross-products"
+            way = "Leave out `class_weight`" if self.survey.full else "Use `scale='standard'`"
+            return (
+                f"{option} cannot do without {which}, and the survey of {site} holds none, since "
+                f"they would single out fewer rows than its `min_count` of {limit:,}. {way}."
+            )
         if self.survey.full:
             cause = f"each class's second moments, and {site} has too many labels and columns"
             return f"{option} needs {cause} for a survey to hold them. Leave out `class_weight`."
@@ -200,7 +252,7 @@ def _require_distinct(surveys: Sequence[Survey]) -> None:
     if not surveys:
         raise InputError("Give a survey of at least one site.")
     check_task_count(len(surveys))
-    names = set()
+    names, by_rows = set(), dict[str, str]()
     for survey in surveys:
         if fold(survey.name) in names:
             raise InputError(
@@ -208,13 +260,31 @@ def _require_distinct(surveys: Sequence[Survey]) -> None:
                 "and each site a name of its own with `seqgd relay survey --site`."
             )
         names.add(fold(survey.name))
+        other = by_rows.setdefault(survey.site.fingerprint, survey.name)
+        if other != survey.name:
+            raise InputError(
+                f"Sites {quoted(other)} and {quoted(survey.name)} surveyed the same rows, which "
+                "would count twice. Give only one of the two surveys."
+            )
 
 
-def _counted(moments: Moments, times: float) -> Moments:
-    """Of the same rows, each counted `times`."""
-    if times == 1:
-        return moments
-    return replace(moments, count=moments.count * times, scatter=moments.scatter * times)
+def _classes_of_grouped(surveys: Sequence[Survey], positive: Sequence[Label] | None) -> Classes:
+    """Return the classes of a relay in which some sites grouped their labels before the survey.
+
+    The labels that those sites named are positive at the other sites too, and in new rows.
+    """
+    named = {label_key(it): it for survey in surveys for it in survey.site.positive or ()}
+    ungrouped = [it for survey in surveys if survey.site.positive is None for it in survey.labels]
+    others = {label_key(it): it for it in ungrouped if label_key(it) not in named}
+    for label in positive or ():
+        if label_key(label) in others:
+            named[label_key(label)] = others.pop(label_key(label))
+        elif label_key(label) not in named:
+            raise InputError(
+                f"`positive` names {quoted(label)}, but the surveys have already grouped their "
+                f"labels, with {listed(list(named.values()))} as the positive ones. Leave it out."
+            )
+    return Classes((-1, 1), ((*others.values(), OTHER_LABELS), tuple(named.values())))
 
 
 def _factor(plan: Plan) -> Floats:

@@ -1,4 +1,4 @@
-"""A site's own file: the only place where rows are read."""
+"""What a relay remembers of each site, and the hash by which it knows the site's rows."""
 
 import hashlib
 import json
@@ -11,9 +11,11 @@ import numpy as np
 from seqgd.data.files.options import ReadOptions
 from seqgd.data.files.parsed import ParsedFile
 from seqgd.data.files.reader import task_names
+from seqgd.data.labels import Label
 from seqgd.data.rows import Rows
 from seqgd.data.table import level_key
 from seqgd.errors import InputError
+from seqgd.store.codec import reading_version
 from seqgd.utils.documents import parse, require
 from seqgd.utils.text import fold, tidy
 
@@ -22,20 +24,35 @@ from seqgd.utils.text import fold, tidy
 class Site:
     """How a site reads its file, a hash of what it read, and the stages that it has trained.
 
-    Release 1.0 ignores the fields after `visits`, and drops them when it rewrites the file. They
-    change no weight, so they need no new format, and each visit fills in those of its site.
+    Release 1.0 ignores the fields from `last_visit` to `dropped_rows`, and drops them when it
+    rewrites the file. They change no weight, so they need no new format, and each visit fills in
+    those of its site. A release that ignored `min_count` or `positive` would use other rows and
+    check nothing, so those need format 3.
     """
+
+    LATER_FIELDS_FROM = "min_count"
 
     reading: ReadOptions
     fingerprint: str
     visits: int = 0
     last_visit: int = 0
-    """Its number among the visits of all sites. Zero if there was none, or it is not known."""
+    """The number of the site's last visit among all visits, or zero if it is not known."""
     class_rows: tuple[int, ...] | None = None
     missing_cells: int | None = None
-    """In the rows that are used."""
+    """The number of missing cells in the rows that are used."""
     dropped_rows: int = 0
-    """Those that `missing='drop'` left out."""
+    """The number of rows that `missing='drop'` or `min_count` left out."""
+    min_count: int = 1
+    """Nothing that leaves the site may single out fewer rows than this."""
+    positive: tuple[Label, ...] | None = None
+    """The labels that the site counts as events, if it grouped them before its survey."""
+
+    @property
+    def format_version(self) -> int:
+        """The oldest format of a file that can store this site."""
+        if self.min_count > 1 or self.positive is not None:
+            return 3
+        return reading_version(self.reading)
 
     @classmethod
     def from_json(cls, document: Any) -> "Site":
@@ -46,11 +63,12 @@ class Site:
         site = replace(parse(document | {"reading": {}}, cls), reading=reading)
         counts = [site.visits, site.last_visit, site.missing_cells or 0, site.dropped_rows]
         require(min(*counts, *(site.class_rows or ())) >= 0, "its counts are wrong")
+        require(site.min_count > 0 and site.positive != (), "its sites are wrong")
         return site
 
 
 def site_name(given: str | None, path: Path) -> str:
-    """`site`, or else the name that `seqgd run` gives the file's task."""
+    """Return the `given` name, or else the one that `seqgd run` gives the file's task."""
     if given is None:
         return task_names([path])[0]
     if not tidy(given := str(given)):
@@ -64,7 +82,7 @@ def missing_cells(file: ParsedFile) -> int:
 
 
 def fingerprint(file: ParsedFile) -> str:
-    """A hash of the rows before any encoding, whatever the dialect and the order of the columns."""
+    """Hash the rows before any encoding, whatever the dialect and the order of the columns."""
     table = file.table
     rows = Rows(table.cells, file.labels.codes, tuple(file.labels.values), file.weights)
     names = [fold(name) for name in table.names or ()]

@@ -1,27 +1,20 @@
-"""What a site tells the others: counts, classes and moments."""
+"""A survey, which is what a site tells the others: its counts, labels and moments."""
 
-import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from seqgd.data.extended import extended_matrix
-from seqgd.data.files.parsed import ParsedFile
 from seqgd.data.labels import Label
 from seqgd.data.moments import Moments
 from seqgd.data.survey import ColumnSurvey
-from seqgd.errors import InputError, SeqgdWarning
 from seqgd.relay import label_moments
-from seqgd.relay.label_moments import moments_of, packed, unpacked
-from seqgd.relay.site import Site, fingerprint
+from seqgd.relay.label_moments import packed, unpacked
+from seqgd.relay.site import Site
 from seqgd.store.archive import Archive
-from seqgd.store.codec import reading_version
 from seqgd.store.files import reading
 from seqgd.utils.documents import parse, require
 from seqgd.utils.jsonable import format_version, jsonable
-from seqgd.utils.spectrum import largest_singular_value
-from seqgd.utils.text import listed, quoted
 
 MAX_DENSE_COLUMNS = 5_000
 MAX_SPARSE_COLUMNS = 2_000
@@ -30,58 +23,32 @@ MAX_SPARSE_COLUMNS = 2_000
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    """`moments` are those of the site's extended matrix, since the encoding is settled later.
+    """One site's counts, and the `moments` of its extended matrix (see data/extended.py).
 
-    A site too wide for the full matrix gives its diagonal. Unless it has missing values, it then
-    adds `sigmas`: σ_max of its unscaled rows, without and with an intercept.
+    A site gives only the diagonal if it is too wide for the full matrix, or if that would single
+    out fewer rows than its `min_count`. Unless it has missing values, it then adds `sigmas`: σ_max
+    of its unscaled rows, without and with an intercept.
     """
 
     name: str
     site: Site
     columns: ColumnSurvey
     labels: dict[Label, int]
-    """The rows of each label."""
+    """The number of rows of each label."""
     moments: Moments
     sigmas: tuple[float, ...] = ()
     by_label: tuple[Moments, ...] = ()
-    """In the order of `labels`. Release 1.0 took none."""
-
-    @classmethod
-    def take(cls, file: ParsedFile, name: str) -> "Survey":
-        if file.content.tasks is not None and len(tasks := file.content.tasks.values) > 1:
-            warnings.warn(
-                f"{file.table.place.source} names the tasks {listed(tasks)}, but a site is one "
-                "task: all these rows are trained together. To keep them apart, give each a file.",
-                SeqgdWarning,
-                stacklevel=2,
-            )
-        columns = file.survey()
-        E = extended_matrix(file.table, columns)
-        full = E.shape[1] <= (MAX_DENSE_COLUMNS if file.table.dense else MAX_SPARSE_COLUMNS)
-        moments = moments_of(E, file.weights, full=full)
-        if not np.isfinite(moments.scatter).all():
-            raise InputError(
-                f"{columns.source}: the features are so large that their variance overflows. "
-                "Divide them."
-            )
-        sigmas: tuple[float, ...] = ()
-        if not full and not any(columns.gaps):
-            sigmas = tuple(largest_singular_value(E, ones, file.weights) for ones in (False, True))
-        counts = np.bincount(file.labels.codes).tolist()
-        return cls(
-            name=name,
-            site=Site(file.options, fingerprint(file), dropped_rows=file.content.dropped),
-            columns=replace(columns, source=f"site {quoted(name)}"),  # Its path stays at the site.
-            labels=dict(zip(file.labels.values, counts, strict=True)),
-            moments=moments,
-            sigmas=sigmas,
-            by_label=label_moments.by_label(E, file.labels.codes, file.weights, full=full),
-        )
+    """The moments of each label's rows, in the order of `labels`. Release 1.0 took none."""
 
     @property
     def full(self) -> bool:
         """Whether it holds all second moments."""
         return self.moments.scatter.ndim == 2
+
+    @property
+    def withheld(self) -> bool:
+        """Whether it lacks its cross-products because of `min_count`, and not for its width."""
+        return not self.full and fits_whole(len(self.moments.mean), self.columns)
 
     @property
     def label_masses(self) -> list[float]:
@@ -110,7 +77,7 @@ class Survey:
             "lower_triangle" if self.full else "diagonal": packed(self.moments.scatter),
             **label_moments.to_arrays(self.by_label),
         }
-        version = max(reading_version(self.site.reading), format_version(self.columns))
+        version = max(self.site.format_version, format_version(self.columns))
         return Archive(header, arrays, version).to_bytes("survey")
 
     @classmethod
@@ -135,6 +102,11 @@ class Survey:
                 sigmas=sigmas,
                 by_label=label_moments.from_arrays(archive, len(labels), len(moments.mean)),
             )
+
+
+def fits_whole(width: int, columns: ColumnSurvey) -> bool:
+    """Whether a survey has room for all the second moments of `width` extended columns."""
+    return width <= (MAX_DENSE_COLUMNS if columns.index_base is None else MAX_SPARSE_COLUMNS)
 
 
 def _stored_moments(archive: Archive, columns: ColumnSurvey) -> Moments:
