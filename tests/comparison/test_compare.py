@@ -11,7 +11,7 @@ from sklearn.neighbors import NearestCentroid
 from worked import CASES, case
 
 import seqgd
-from seqgd.engine.objectives.local import BinaryObjective
+from seqgd.engine.objectives.compiled import BinaryObjective
 
 OVERLAP, OPPOSED = CASES / "overlap.csv", CASES / "opposed.csv"
 METHODS = ["sequential", "drift_corrected", "pooled", "replay", "penalty"]

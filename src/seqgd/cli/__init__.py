@@ -61,6 +61,9 @@ def main() -> None:
     # Imports make a million objects that stay. Searching them for cycles, again and again and
     # once more at exit, took a quarter of a small run.
     gc.set_threshold(500_000)
+    # OpenBLAS's idle threads spin for 2^28 clock ticks before they sleep, starting at its import.
+    # That is a fifth of a small command's processor time, and 2^20 ticks serve as well.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     try:
         app(prog_name="seqgd")
     finally:

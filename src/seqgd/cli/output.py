@@ -33,9 +33,9 @@ def _reworded(value: Any) -> Any:
 
 
 def _print(report: TextReport) -> None:
-    from rich.console import Console
-
     if sys.stdout.isatty():
+        from rich.console import Console
+
         report.show(Console(highlight=False))
     else:
         print(report.text())

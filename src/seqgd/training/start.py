@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from seqgd.data.spelling import feature_key
-from seqgd.engine.kernels.binary import MAX_WEIGHT
+from seqgd.engine.kernels.layout import MAX_WEIGHT
 from seqgd.engine.plan import Plan
 from seqgd.errors import InputError
 from seqgd.model import Model

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from seqgd.engine.kernels import packed, rules
-from seqgd.engine.kernels.vectors import aligned_zeros, padded
+from seqgd.engine.kernels.layout import aligned_zeros, padded
 from seqgd.engine.objectives.base import GradientTerms, Objective, Objectives
 from seqgd.engine.objectives.fused import steps_in_a_call
 from seqgd.engine.objectives.local import LocalObjective
