@@ -39,5 +39,5 @@ constraints: .venv/.test .venv/.bench
 	touch $@
 
 .venv/.test .venv/.bench: .venv/.%: .venv/.runtime
-	$(PIP) --editable '.[cluster,onnx]' --group $*
+	$(PIP) --editable '.[cluster,onnx,stats]' --group $*
 	touch $@

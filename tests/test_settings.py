@@ -35,7 +35,7 @@ def test_analyze_takes_those_that_it_does_not_refuse():
 
 
 def test_the_estimator_takes_all_that_change_the_fit():
-    taken = table(OPTIONS.keys() - {"positive", "start", "record", "analyze"})
+    taken = table(OPTIONS.keys() - {"positive", "start", "record", "analyze", "errors"})
     assert seqgd.SequentialGDClassifier().get_params() == taken | {"intercept": True}
 
 
@@ -70,6 +70,8 @@ def test_an_error_names_the_keyword_in_python_and_the_flag_on_the_command_line(n
         {"solver": "newton", "batch_size": 2},
         {"solver": "newton", "proximal": 1},
         {"solver": "gd", "tol": 0.1},
+        {"solver": "gd", "errors": "robust"},
+        {"solver": "gaussian-replay", "step_size": 0.1},
     ],
 )
 def test_options_that_do_not_go_together_are_both_named(options):

@@ -168,6 +168,7 @@ def train(
     proximal: float = 0.0,
     class_weight: str | Mapping[Any, float] | None = None,
     task_weight: str | Mapping[str, float] | None = None,
+    errors: str = "model",
     test: Any = None,
     unknown: str = "error",
     out: PathLike | None = None,
@@ -221,8 +222,9 @@ def train(
         Whether the history and summary include the theory. By default, where it is cheap. Either
         way it is worked out afterwards, when first needed.
     solver : str or optimiser, default="gd"
-        "gd", "newton", "momentum", "adam", "normalized", or any object with Optax's ``init(w)``
-        and ``update(gradient, state, w)``. All but the first are beyond the paper.
+        "gd", "newton", "gaussian-replay", "momentum", "adam", "normalized", or any object with
+        Optax's ``init(w)`` and ``update(gradient, state, w)``. All but the first are beyond the
+        paper.
     tol : float, default=1e-6
         "newton" stops once every weight is within this many standard errors of the pooled
         optimum. 0 never stops early.
@@ -234,6 +236,9 @@ def train(
         Give every class the same total weight, or these classes these weights.
     task_weight : "equal" or mapping, optional
         Give every task the same total weight, or these tasks these weights.
+    errors : {"model", "robust", "cluster"}, default="model"
+        The standard errors of "newton": those of the logistic model, the sandwich estimate, or
+        the sandwich estimate with each task as a cluster.
     test : Tasks or (X, y), optional
         Held-out rows, which are only measured.
     unknown : {"error", "mean"}, default="error"

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from seqgd.findings import Findings
-from seqgd.measures.coefficients import coefficient_table
+from seqgd.measures.coefficients import estimates
 from seqgd.measures.history import history_frame, task_frame
 from seqgd.measures.metrics import StageAccuracy, accuracy_metrics
 from seqgd.measures.results import Results
@@ -84,7 +84,7 @@ class Run:
         The columns are ``term``, ``coef``, ``std_error``, ``p_value``, ``ci_low``, ``ci_high`` and
         ``odds_ratio``, and ``class`` past two classes. An entry that is not valid is null.
         """
-        return coefficient_table(self._outcome.plan, self._outcome.state).frame()
+        return estimates(self._outcome.plan, self._outcome.state).frame()
 
     @cached_property
     def history(self) -> pl.DataFrame:

@@ -31,8 +31,12 @@ if TYPE_CHECKING:
 ORDERS = ("cyclic", "random", "shuffled", "greedy")
 RECORDS = ("log", "cycle", "stage", "step", "last")
 SCALES = ("none", "standard", "whiten")
-SOLVERS = ("gd", "newton", "momentum", "adam", "normalized")
+ERRORS = ("model", "robust", "cluster")
+SOLVERS = ("gd", "newton", "gaussian-replay", "momentum", "adam", "normalized")
 STEP_RULES = ("auto", "theory", "theory-as-printed")
+
+_WHOLE_LOSS_SOLVERS = ("newton", "gaussian-replay")
+"""These solvers minimise an estimate of all tasks' loss in each stage, with steps of their own."""
 
 MAX_CYCLES = 10**100
 MAX_STEPS = 10**12
@@ -137,8 +141,8 @@ def _weights(word: str) -> Check:
     return check
 
 
-def _is_local_solver(settings: Settings) -> bool:
-    return settings.solver not in ("gd", "newton")
+def _solver_other_than(*solvers: str) -> Callable[[Settings], bool]:
+    return lambda settings: settings.solver not in solvers
 
 
 def _is_adaptive(settings: Settings) -> bool:
@@ -182,7 +186,7 @@ class Settings:
         refused_by=["partial_fit"])
     l2: float = option(
         0.0, _not_negative, "Add LAMBDA/2 times the squared weights to the joint loss.", "LAMBDA",
-        refused_if={"partial_fit": lambda it: it.l2 > 0 and it.solver != "newton"})
+        refused_if={"partial_fit": lambda it: it.l2 > 0 and it.solver not in _WHOLE_LOSS_SOLVERS})
     positive: Sequence[Label] | None = option(
         None, _labels, "These labels are +1, and the rest -1.", "LABELS", list)
     start: Any = option(
@@ -200,9 +204,11 @@ class Settings:
         None, switch, "Check the run against the theory. By default, where cheap.", kind=bool,
         refused_by=["analyze", "relay"], refused_if={"cluster": lambda it: it.analyze})
     solver: Any = option(
-        "gd", _solver, "gd (the paper's), newton, momentum, adam or normalized.", "SOLVER",
-        refused_by=["compare"],
-        refused_if=dict.fromkeys(["relay", "cluster", "partial_fit"], _is_local_solver))
+        "gd", _solver, "gd (the paper's), newton, gaussian-replay, momentum, adam or normalized.",
+        "SOLVER", refused_by=["compare"],
+        refused_if={"relay": _solver_other_than("gd", "newton"),
+                    "cluster": _solver_other_than("gd", *_WHOLE_LOSS_SOLVERS),
+                    "partial_fit": _solver_other_than("gd", *_WHOLE_LOSS_SOLVERS)})
     tol: float = option(
         1e-6, _not_negative, "Stop newton within this many standard errors. 0 never stops early.",
         "TOL", refused_by=["analyze", "compare"])
@@ -218,6 +224,10 @@ class Settings:
     task_weight: str | Mapping[str, float] | None = option(
         None, _weights("equal"), "equal, or weights for tasks: A=2,B=1.", "WEIGHTS",
         refused_by=["partial_fit"])
+    errors: str = option(
+        "model", one_of(*ERRORS),
+        "Newton's standard errors: model, robust, or cluster (by site or task).", "KIND",
+        refused_by=["analyze", "compare", "partial_fit"])
     # fmt: on
 
     def __post_init__(self) -> None:
@@ -226,7 +236,7 @@ class Settings:
             raise InputError("`scale='whiten'` centres the data, so it needs `intercept=True`.")
         plain = self.solver == "gd"
         solver = f"`solver={self.solver!r}`" if isinstance(self.solver, str) else "your `solver`"
-        own_step = self.solver == "newton" or not isinstance(self.solver, str)
+        own_step = self.solver in _WHOLE_LOSS_SOLVERS or not isinstance(self.solver, str)
         clashes = {
             f"`correct_drift` goes with `solver='gd'` alone, and not {solver}.": (
                 self.correct_drift and not plain
@@ -238,11 +248,15 @@ class Settings:
                 self.tol != Settings.tol and self.solver != "newton"
             ),
             f"{solver} needs each task's exact loss, so it takes no `batch_size` or `proximal`.": (
-                self.solver == "newton" and bool(self.batch_size or self.proximal)
+                self.solver in _WHOLE_LOSS_SOLVERS and bool(self.batch_size or self.proximal)
+            ),
+            f"`errors` is for `solver='newton'`, and {solver} gives no standard errors.": (
+                self.errors != Settings.errors and self.solver != "newton"
             ),
         }
-        for message in filter(clashes.get, clashes):
-            raise InputError(message[0].upper() + message[1:])
+        for message, applies in clashes.items():
+            if applies:
+                raise InputError(message[0].upper() + message[1:])
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any], **fixed: Any) -> Self:

@@ -17,6 +17,7 @@ from seqgd.engine.recorder import Recorder, Records, resolved_forgetting
 from seqgd.engine.solvers import solver_of
 from seqgd.engine.state import Diverged, State
 from seqgd.errors import InputError
+from seqgd.measures.caveats import caveats
 from seqgd.measures.history import joint_measures
 from seqgd.settings import Settings
 from seqgd.theory.trajectory import angles
@@ -191,8 +192,8 @@ def _run(
         curves["forgetting"] = resolved_forgetting(records, plan)
     if diverged := overflowed or not np.isfinite(curves["loss"][-1]):
         notes.append(f"{TITLES[key]} diverged.")
-    caveats = solver.caveats(state, all_correct=records["min_margin"][-1] > 0)
-    notes += [f"{TITLES[key]}: {caveat}" for caveat in caveats]
+    diagnosis = solver.diagnose(state, all_correct=records["min_margin"][-1] > 0)
+    notes += [f"{TITLES[key]}: {caveat}" for caveat in caveats(solver.plan, diagnosis)]
     kept = method.rows_kept, method.numbers_kept
     return Entry(
         key, state.weights, *kept, curves, plan.step_size, diverged, solver.converged(state)

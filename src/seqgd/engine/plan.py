@@ -53,8 +53,11 @@ class Plan:
     task_weight: tuple[float, ...] | None = None
     weighted_rows: tuple[float, ...] | None = None
     """Each task's sum of row × class × task weights, if there are any."""
+    errors: str = "model"
+    """The kind of standard errors that Newton's method gives: model, robust or cluster."""
 
     LATER_FIELDS_FROM: ClassVar = "solver"
+    FORMAT_3_FIELDS: ClassVar = ("errors",)
 
     @property
     def masses(self) -> tuple[float, ...]:

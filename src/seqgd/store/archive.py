@@ -16,7 +16,7 @@ from seqgd.store.files import require_format
 from seqgd.utils.documents import require
 from seqgd.utils.limits import MAX_DECOMPRESSED_BYTES
 
-NEWEST_FORMAT = 2
+NEWEST_FORMAT = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,8 +55,18 @@ class Archive:
         return cls(header, arrays, header["format_version"])
 
     def floats(self, name: str, *shapes: tuple[int, ...]) -> NDArray[np.float64]:
-        """The array `name`, which must be finite and have one of `shapes`."""
+        """Return the array `name`, which must be finite and have one of `shapes`.
+
+        A length of -1 in a shape stands for any length.
+        """
         array = self.arrays[name]
-        sound = array.dtype.kind == "f" and array.shape in shapes and np.isfinite(array).all()
+        fits = any(_has_shape(array, shape) for shape in shapes)
+        sound = array.dtype.kind == "f" and fits and np.isfinite(array).all()
         require(bool(sound), f"its array {name!r} is wrong")
         return np.ascontiguousarray(array, dtype=np.float64)
+
+
+def _has_shape(array: NDArray[Any], shape: tuple[int, ...]) -> bool:
+    if array.ndim != len(shape):
+        return False
+    return all(wanted in (-1, length) for length, wanted in zip(array.shape, shape, strict=True))

@@ -15,12 +15,12 @@ from seqgd.engine.orders import Order
 from seqgd.engine.plan import Plan
 from seqgd.engine.solvers import SOLVERS, solver_of
 from seqgd.engine.state import State
-from seqgd.settings import ORDERS, SCALES, STEP_RULES
+from seqgd.settings import ERRORS, ORDERS, SCALES, STEP_RULES
 from seqgd.store.archive import Archive
 from seqgd.utils.documents import parse, require
 from seqgd.utils.jsonable import format_version, jsonable, stored_fields
 
-_APART = ("encoding", "classes", "scaling", "order", "schedule", "custom_", "LATER_")
+_APART = ("encoding", "classes", "scaling", "order", "schedule", "custom_", "LATER_", "FORMAT_")
 _PLAIN = {name: kind for name, kind in get_type_hints(Plan).items() if not name.startswith(_APART)}
 """The fields of a plan that are stored as they are, with their types."""
 
@@ -43,16 +43,22 @@ def encode(plan: Plan, state: State, **extra: Any) -> Archive:
         "state": {"stage": state.stage, "step": state.step},
         **extra,
     }
+    solver = solver_of(plan)
+    kept = [*solver.shapes(), *(name for name in solver.optional_shapes() if name in state.arrays)]
     arrays = {
         "weights": state.weights,
         "displacements": np.reshape(state.displacements, (-1, *plan.shape)),
-        **{name: state.arrays[name] for name in solver_of(plan).shapes()},
+        **{name: state.arrays[name] for name in kept},
         "centre": plan.scaling.centre,
         "factor": plan.scaling.factor,
         "order": plan.order.entries,
         "training_means": plan.encoding.training_means,
     }
-    version = max(format_version(plan, plan.encoding), 1 + plan.order.adaptive)
+    version = max(
+        format_version(plan, plan.encoding),
+        solver.format_version(state),
+        2 if plan.order.adaptive else 1,
+    )
     return Archive(header, {key: it for key, it in arrays.items() if it is not None}, version)
 
 
@@ -63,12 +69,16 @@ def decode(archive: Archive) -> tuple[Plan, State]:
     stage, step = parse(counts["stage"], int), parse(counts["step"], int)
     require(0 <= stage <= step, "its counts are wrong")
     held = [stage % period] if stage % period else [0, period]
+    solver = solver_of(plan)
+    optional = {key: it for key, it in solver.optional_shapes().items() if key in archive.arrays}
     state = State(
         weights=archive.floats("weights", shape),
         stage=stage,
         step=step,
         displacements=tuple(archive.floats("displacements", *((n, *shape) for n in held))),
-        arrays={key: archive.floats(key, size) for key, size in solver_of(plan).shapes().items()},
+        arrays={
+            key: archive.floats(key, size) for key, size in (solver.shapes() | optional).items()
+        },
     )
     return plan, state
 
@@ -119,7 +129,8 @@ def _check_later_fields(plan: Plan) -> None:
     """Those of format 2. `parse` has made NaN of a null, and NaN fails every comparison."""
     require(plan.tol >= 0 and plan.proximal >= 0, "bad settings")
     require(plan.batch_size is None or plan.batch_size > 0, "its batch size is wrong")
-    require((plan.step_rule == "solver") == (plan.solver in ("newton", "custom")), "bad step rule")
+    require((plan.step_rule == "solver") == solver_of(plan).sets_own_step, "bad step rule")
+    _one_of(plan.errors, *ERRORS)
     require(plan.solver == "gd" or not plan.correct_drift, "bad settings")
     for weights, names in (
         (plan.class_weight, plan.classes.values),

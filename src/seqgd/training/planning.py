@@ -29,9 +29,7 @@ MAX_CUSTOM_STAGES = 10**8
 def draft_plan(settings: Settings, data: Summary) -> Plan:
     """The plan, with no step size yet if a rule has to work it out from the rows."""
     classes, step_size, loss = data.classes(settings.positive), settings.step_size, settings.loss
-    named = step_size if isinstance(step_size, str) else "given"
     own_solver = not isinstance(settings.solver, str)
-    named = "solver" if own_solver or settings.solver == "newton" else named
     # An option that the plan has a field for goes there as it is, unless it is resolved below.
     fields = {name: getattr(settings, name) for name in OPTIONS.keys() & Plan.__dataclass_fields__}
     fields.update(
@@ -49,11 +47,13 @@ def draft_plan(settings: Settings, data: Summary) -> Plan:
         class_weight=None,
         task_weight=None,
         kernel="general",
-        step_rule="schedule" if callable(step_size) else named,
+        step_rule=_step_rule(step_size),
         step_size=step_size if isinstance(step_size, float) else None,
         schedule=step_size if callable(step_size) else None,
     )
     plan = Plan(**fields)
+    if solver_of(plan).sets_own_step:
+        plan = replace(plan, step_rule="solver")
     if plan.shape[0] > 1 and plan.loss_function.softmax_smoothness is None:
         raise InputError(
             f"Only the logistic loss takes more than two classes, and there are "
@@ -80,6 +80,12 @@ def auto_step_size(plan: Plan, sigmas: Iterable[float]) -> float:
         )
     factor = min(0.5, 12 / (tasks * max(*plan.steps, 3))) if plan.correct_drift else 1.0
     return solver_of(plan).auto_step_size(factor / curvature)
+
+
+def _step_rule(step_size: object) -> str:
+    if callable(step_size):
+        return "schedule"
+    return step_size if isinstance(step_size, str) else "given"
 
 
 def _scaling(settings: Settings, data: Summary, plan: Plan) -> Scaling:

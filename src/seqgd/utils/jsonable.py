@@ -36,7 +36,7 @@ def dumps(value: Any) -> str:
 
 
 def stored_fields(value: Any) -> dict[str, Any]:
-    """A dataclass's fields by name, without those of format 2 that are at their defaults.
+    """Return a dataclass's fields by name, without the later ones that are at their defaults.
 
     Format 1's readers ignore or refuse a key that they do not know. So a class names the first of
     its later fields in `LATER_FIELDS_FROM`, and a file that uses none of them stays at format 1.
@@ -46,9 +46,19 @@ def stored_fields(value: Any) -> dict[str, Any]:
 
 
 def format_version(*values: Any) -> int:
-    """Of a file that stores these dataclasses. None stands for one that is absent."""
-    present = (value for value in values if value is not None)
-    return 1 + any(_is_used(value, each) for value in present for each in _later_fields(value))
+    """Return the oldest format that can store these dataclasses. A value of None is skipped.
+
+    A later field that is in use needs format 2, or format 3 if its class lists it in
+    `FORMAT_3_FIELDS`.
+    """
+    versions = (
+        3 if each.name in getattr(value, "FORMAT_3_FIELDS", ()) else 2
+        for value in values
+        if value is not None
+        for each in _later_fields(value)
+        if _is_used(value, each)
+    )
+    return max(versions, default=1)
 
 
 def _later_fields(value: Any) -> Iterator[Field[Any]]:

@@ -65,6 +65,7 @@ class UserOptimiser(GradientDescent):
     """
 
     rule = None
+    sets_own_step = True
 
     def init(self, weights: Floats, objectives: Objectives) -> State:
         carried = self.plan.custom_solver.init(_as_shown(weights).copy())
