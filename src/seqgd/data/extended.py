@@ -24,7 +24,7 @@ from seqgd.utils.text import quoted
 
 def extended_matrix(table: Table, survey: ColumnSurvey) -> Matrix:
     """Return E, as rows × extended columns. It is the table's own matrix if nothing changes."""
-    own = _own_encoding(survey)
+    own = own_encoding(survey)
     gapped = np.flatnonzero(survey.gaps)
     if len(gapped) == 0:
         return own.apply(replace(table, indexed=False), None)
@@ -39,14 +39,14 @@ def extended_matrix(table: Table, survey: ColumnSurvey) -> Matrix:
 
 def extended_names(survey: ColumnSurvey) -> list[str]:
     """Return the name of each column of E, as a message shows it."""
-    own = _own_encoding(survey)
+    own = own_encoding(survey)
     gaps = [f"the gaps of {quoted(own.name(column))}" for column in np.flatnonzero(survey.gaps)]
     return [*map(quoted, own.features), *gaps]
 
 
 def extension_map(survey: ColumnSurvey, encoding: Encoding) -> Matrix:
     """Return the sparse A, as extended columns × features. `encoding` is merged from `survey`."""
-    own = _own_encoding(survey)
+    own = own_encoding(survey)
     if survey.index_base is None:
         columns = np.array(positions(encoding, survey, survey.source))
     else:
@@ -74,14 +74,14 @@ def extension_map(survey: ColumnSurvey, encoding: Encoding) -> Matrix:
     return sparse.csr_array(entries, shape=(own.width + len(gapped), encoding.width))
 
 
-def _own_encoding(survey: ColumnSurvey) -> Encoding:
+def own_encoding(survey: ColumnSurvey) -> Encoding:
     levels = {column: tuple(counts) for column, counts in survey.levels.items()}
     return Encoding(survey.count, survey.names, levels)
 
 
 def own_means(survey: ColumnSurvey) -> Floats:
     """Return the means that fill the gaps in E. A column without any value has the mean 0."""
-    own = _own_encoding(survey)
+    own = own_encoding(survey)
     starts = own.starts()
     sums = np.repeat(survey.sums or (), np.diff(starts))
     for column in survey.levels:

@@ -1,0 +1,269 @@
+"""Signs that sites or files mean different things by one column or label.
+
+A column in other units, or a level in another spelling, gives a model that converges and is wrong.
+Everything here works on summaries, so it serves a relay's surveys as it does a run's files.
+"""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from seqgd.data.labels import Label, label_key, sorted_labels
+from seqgd.data.table import level_key
+from seqgd.errors import SeqgdWarning
+from seqgd.utils.tables import number
+from seqgd.utils.text import fold, listed, quoted
+
+if TYPE_CHECKING:
+    from seqgd.data.files.parsed import ParsedFile
+
+MAX_COLUMNS = 1_000
+"""Only this many columns are summarised. Wider data are embeddings, which no site codes by hand."""
+
+_MIN_VALUES = 20
+"""With fewer values than this, a site's mean and spread may be far off by chance."""
+_SPREAD_RATIO = 4
+_MEAN_DEVIATIONS = 3
+_MAX_NAMED = 3
+
+
+@dataclass(frozen=True)
+class ColumnSummary:
+    """One column in some rows: the counts of its `levels`, or else the moments of its values."""
+
+    values: int
+    """The number of rows that have a value."""
+    mean: float = math.nan
+    deviation: float = math.nan
+    levels: Mapping[str, int] | None = None
+
+    @property
+    def two_values(self) -> tuple[int, int] | None:
+        """The two neighbouring whole numbers, such as 0 and 1, if those seem to be all its values.
+
+        No other whole numbers with this mean have so small a variance.
+        """
+        if not (self.deviation > 0 and abs(self.mean) < 1e6):
+            return None
+        share = self.mean - (low := math.floor(self.mean))
+        fits = math.isclose(self.deviation**2, share * (1 - share), rel_tol=1e-7)
+        return (low, low + 1) if fits else None
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What one site or file is compared by. `source` is its name, as a message shows it."""
+
+    source: str
+    columns: Mapping[str, ColumnSummary]
+    labels: Sequence[Label]
+    missing: str
+
+    @classmethod
+    def of_file(cls, file: ParsedFile) -> Profile:
+        """Summarise a file. Columns without names are left out, which spares arrays a pass."""
+        table, columns = file.table, {}
+        for column, name in enumerate((table.names or ())[:MAX_COLUMNS]):
+            cells = np.ascontiguousarray(table.cells[:, column])
+            values = cells[~np.isnan(cells)]
+            if column in table.levels:
+                counts = np.bincount(values.astype(np.int64), minlength=len(table.levels[column]))
+                levels = dict(zip(table.levels[column], counts.tolist(), strict=True))
+                columns[name] = ColumnSummary(len(values), levels=levels)
+            elif len(values):
+                with np.errstate(over="ignore", invalid="ignore"):
+                    # Taking the first value away makes a constant column's deviation exactly 0.
+                    spread = float(np.std(values - values[0], dtype=np.float64))
+                    mean = float(values.mean(dtype=np.float64))
+                columns[name] = ColumnSummary(len(values), mean, spread)
+        return cls(table.place.source, columns, file.labels.values, file.options.missing)
+
+
+_Column = list[tuple[str, ColumnSummary]]
+"""One column's summaries, each with the name of its site or file."""
+
+
+def between_sites(profiles: Sequence[Profile], positive: Sequence[Label] | None) -> list[str]:
+    """Return a sentence for each way in which the sites of a relay disagree."""
+    values = [
+        f"{finding}. Check its units, and its codes for a missing value."
+        for _, finding in _unusual_values(profiles)
+    ]
+    labels = list(_unmatched_by_positive(profiles, positive)) or _lone_labels(profiles, positive)
+    return [*values, *_disjoint_levels(profiles), *_missing_rules(profiles), *labels]
+
+
+def warn_of_files(profiles: Sequence[Profile], positive: Sequence[Label] | None) -> None:
+    """Warn of the disagreements between a run's files that are hardly ever meant."""
+    for finding in (*_disjoint_levels(profiles), *_unmatched_by_positive(profiles, positive)):
+        warnings.warn(finding, SeqgdWarning, stacklevel=2)
+
+
+def advice_on_files(profiles: Sequence[Profile]) -> list[str]:
+    """Return at most one line on columns whose values differ between a run's files.
+
+    Tasks are often meant to differ, and files that share no label are sure to.
+    """
+    found = list(_unusual_values(profiles))
+    if not found or max(_sites_by_label(profiles).values()) == 1:
+        return []
+    first, finding = found[0]
+    others = list(dict.fromkeys(name for name, _ in found if name != first))
+    more = f" The files also differ in {listed(others, _MAX_NAMED)}." if others else ""
+    return [f"{finding}.{more} If that is not meant, check the units and the missing-value codes."]
+
+
+def _by_column(profiles: Sequence[Profile]) -> Iterator[tuple[str, _Column]]:
+    columns: dict[str, tuple[str, _Column]] = {}
+    for profile in profiles:
+        for name, summary in profile.columns.items():
+            columns.setdefault(column_key(name, profile), (name, []))[1].append(
+                (profile.source, summary)
+            )
+    return (column for column in columns.values() if len(column[1]) > 1)
+
+
+def column_key(name: str, profile: Profile) -> str:
+    """Return what matches a column across sites: its folded name, unless that is another's too."""
+    folded = fold(name)
+    return name if folded != name and folded in profile.columns else folded
+
+
+def _unusual_values(profiles: Sequence[Profile]) -> Iterator[tuple[str, str]]:
+    """Yield the name of each column that stands out at some site, and a sentence without its stop."""
+    for name, column in _by_column(profiles):
+        column = [(source, own) for source, own in column if own.values >= _MIN_VALUES]
+        constant = [(it, own) for it, own in column if len(own.levels or ()) == 1]
+        constant += [(it, own) for it, own in column if own.deviation == 0]
+        findings = []
+        if len(constant) == 1 and len(column) > 1:
+            source, own = constant[0]
+            value = quoted(next(iter(own.levels))) if own.levels else number(own.mean)
+            findings.append(f"is {value} in every row of {source}, and varies elsewhere")
+            column.remove(constant[0])
+        findings += _far_from_typical([it for it in column if math.isfinite(it[1].deviation)])
+        if findings:
+            yield name, f"Column {quoted(name)} {'; it '.join(findings)}"
+
+
+def _far_from_typical(column: _Column) -> list[str]:
+    """Compare each site with the median one, which a single faulty site cannot move far."""
+    varying = sorted((it for it in column if it[1].deviation > 0), key=lambda it: it[1].deviation)
+    if len(column) < 2 or not varying:
+        return []
+    by_spread = varying[(len(varying) - 1) // 2]
+    by_mean = sorted(column, key=lambda it: it[1].mean)[(len(column) - 1) // 2]
+    tolerance = _MEAN_DEVIATIONS * varying[len(varying) // 2][1].deviation
+    far, typical = [], by_mean
+    for source, own in column:
+        codes = own.two_values, by_mean[1].two_values
+        if None not in codes:
+            # The spread of a 0/1 column only tells how common the 1 is, but 1/2 is another coding.
+            if codes[0] != codes[1]:
+                far.append((source, own))
+        elif own.deviation > 0 and not (
+            1 / _SPREAD_RATIO <= own.deviation / by_spread[1].deviation <= _SPREAD_RATIO
+        ):
+            far.append((source, own))
+            typical = by_spread
+        elif abs(own.mean - by_mean[1].mean) > tolerance:
+            far.append((source, own))
+    if not far:
+        return []
+
+    def moments(source: str, own: ColumnSummary) -> str:
+        return f"{number(own.mean, 3)} ({number(own.deviation, 3)}) in {source}"
+
+    odd = _joined([moments(*it) for it in far if it != typical])
+    return [f"has a mean (and deviation) of {odd}, against {moments(*typical)}"]
+
+
+def _disjoint_levels(profiles: Sequence[Profile]) -> Iterator[str]:
+    """Group the sites that share levels, directly or through others, and name the smaller groups.
+
+    A column with one level in each file, such as a year, is what the files were split by.
+    """
+    for name, column in _by_column(profiles):
+        levels = {source: list(own.levels) for source, own in column if own.levels}
+        if all(len(own) == 1 for own in levels.values()):
+            continue
+        groups: list[tuple[set[str], list[str]]] = []
+        for source, own in levels.items():
+            keys = set(map(level_key, own))
+            linked = [group for group in groups if group[0] & keys]
+            groups = [group for group in groups if not group[0] & keys]
+            sources = [each for group in linked for each in group[1]]
+            groups.append((keys.union(*(group[0] for group in linked)), [*sources, source]))
+        if len(groups) > 1:
+            usual, *odd = sorted((sources for _, sources in groups), key=len, reverse=True)
+            own_levels = [f"{it} has {listed(levels[it], 4)}" for group in odd for it in group]
+            yield (
+                f"Column {quoted(name)} has no level in common: {_joined(own_levels)}, but "
+                f"{usual[0]} has {listed(levels[usual[0]], 4)}. Each level gets a term of its own, "
+                "so spell those that mean the same alike."
+            )
+
+
+def _missing_rules(profiles: Sequence[Profile]) -> Iterator[str]:
+    sources: dict[str, list[str]] = {}
+    for profile in profiles:
+        sources.setdefault(profile.missing, []).append(profile.source)
+    if len(sources) > 1:
+        rules = (f"`missing={rule!r}` at {_joined(names)}" for rule, names in sources.items())
+        yield f"The sites treat missing values differently: {'; '.join(rules)}."
+
+
+def _sites_by_label(profiles: Sequence[Profile]) -> Counter[Label]:
+    return Counter(key for it in profiles for key in set(map(label_key, it.labels)))
+
+
+def _lone_labels(profiles: Sequence[Profile], positive: Sequence[Label] | None) -> list[str]:
+    """Name the labels that only one site uses, unless `positive` shows that they are known.
+
+    Two labels in all cannot be two codings, and sites of one label each were split by class.
+    """
+    users, named = _sites_by_label(profiles), set(map(label_key, positive or ()))
+    if len(profiles) < 2 or len(users) <= 2 or all(len(it.labels) == 1 for it in profiles):
+        return []
+    found = []
+    for profile in profiles:
+        lone = [it for it in profile.labels if users[label_key(it)] == 1]
+        if lone := [it for it in lone if label_key(it) not in named]:
+            found.append(f"only {profile.source} uses {listed(sorted_labels(lone), 4)}")
+    if not found:
+        return []
+    return [f"The labels differ: {_joined(found)}. Check that all sites code the outcome alike."]
+
+
+def _unmatched_by_positive(
+    profiles: Sequence[Profile], positive: Sequence[Label] | None
+) -> Iterator[str]:
+    """If no file has both positive and other labels, the files were split by class on purpose."""
+    users, named = _sites_by_label(profiles), set(map(label_key, positive or ()))
+    keys = [set(map(label_key, profile.labels)) for profile in profiles]
+    if not any(own & named and own - named for own in keys):
+        return
+    found = [
+        f"{profile.source} ({listed(sorted_labels(profile.labels), 4)})"
+        for profile, own in zip(profiles, keys, strict=True)
+        if not own & named and all(users[key] == 1 for key in own)
+    ]
+    if found:
+        yield (
+            f"`positive` names none of the labels of {_joined(found)}, which are used nowhere "
+            "else. So all those rows count as −1. If the outcome is coded differently there, add "
+            "its label to `positive`."
+        )
+
+
+def _joined(phrases: Sequence[str]) -> str:
+    if len(phrases) > _MAX_NAMED:
+        return f"{', '.join(phrases[:_MAX_NAMED])} and {len(phrases) - _MAX_NAMED:,} more"
+    return " and ".join(phrases)
