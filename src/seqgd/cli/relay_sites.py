@@ -6,6 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from seqgd import relay
+from seqgd.cli.flags import with_flags
+from seqgd.cli.guard import tell
 from seqgd.cli.options import Json, Overwrite, with_reading
 from seqgd.cli.output import show
 from seqgd.data.files.options import ReadOptions
@@ -52,6 +54,30 @@ def survey(
         options["positive"] = [parse_label(label) for label in split_commas(positive)]
     result = relay.survey(file, out, site=site, min_count=min_count, overwrite=overwrite, **options)
     show_result(result, json)
+
+
+def describe(
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE…", help="Surveys, or one relay file.")
+    ],
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Also write description.html and table1.csv here."),
+    ] = None,
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> None:
+    """Anywhere: say in plain words everything that a survey or a relay file holds.
+
+    Given several surveys, it is the study's Table 1, by site and by outcome, and it names the
+    columns and labels on which the sites disagree. Counts below a site's --min-count are hidden.
+    """
+    from seqgd.relay.description import Description
+
+    description = Description.of(files)
+    if out is not None:
+        tell(f"Open {description.write(out, overwrite, with_flags)}")
+    show_result(description.result(), json)
 
 
 def show_result(result: Any, json: bool) -> None:

@@ -230,6 +230,7 @@ def _lone_labels(profiles: Sequence[Profile], positive: Sequence[Label] | None) 
     Two labels in all cannot be two codings, and sites of one label each were split by class.
     """
     users, named = _sites_by_label(profiles), set(map(label_key, positive or ()))
+    profiles = [profile for profile in profiles if profile.labels]
     if len(profiles) < 2 or len(users) <= 2 or all(len(it.labels) == 1 for it in profiles):
         return []
     found = []

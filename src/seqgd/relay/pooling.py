@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from seqgd.data.disagreement import between_sites
 from seqgd.data.extended import extension_map, own_means
 from seqgd.data.labels import Classes, Label, label_key
 from seqgd.data.merging import merge_surveys
@@ -15,6 +16,8 @@ from seqgd.data.rows import Rows
 from seqgd.data.splitting import check_task_count
 from seqgd.engine.plan import Plan
 from seqgd.errors import InputError, SeqgdWarning
+from seqgd.relay.characteristics import profile
+from seqgd.relay.site import Site
 from seqgd.relay.surveys import MAX_DENSE_COLUMNS, MAX_SPARSE_COLUMNS, Survey
 from seqgd.training.planning import auto_step_size
 from seqgd.utils.arrays import Floats, Ints, Matrix
@@ -29,7 +32,8 @@ class PooledSurveys:
     """The sites' surveys as a `Summary`, from which a plan can be made."""
 
     def __init__(self, surveys: Sequence[Survey], reference: Sequence[str] = ()) -> None:
-        _require_distinct(surveys)
+        require_distinct_names(surveys)
+        _require_distinct_rows(surveys)
         self.names = tuple(survey.name for survey in surveys)
         self.rows = tuple(survey.columns.rows for survey in surveys)
         self.weighted = any(survey.columns.mass is not None for survey in surveys)
@@ -47,6 +51,10 @@ class PooledSurveys:
             return _classes_of_grouped(surveys, positive)
         labels = [survey.labels for survey in surveys]
         return Classes.resolve(labels, positive, from_files=not self.encoding.keep_case)
+
+    def warn_of_disagreement(self, positive: Sequence[Label] | None) -> None:
+        for finding in disagreements([site.survey for site in self.sites], positive):
+            warnings.warn(finding, SeqgdWarning, stacklevel=2)
 
     def has_cross_products(self, plan: Plan) -> bool:
         """Whether every survey holds the cross-products that `EncodedSurvey.sums` needs."""
@@ -248,11 +256,44 @@ class EncodedSurvey:
         )
 
 
-def _require_distinct(surveys: Sequence[Survey]) -> None:
+def disagreements(surveys: Sequence[Survey], positive: Sequence[Label] | None) -> list[str]:
+    """Return a sentence for each way in which the surveys disagree."""
+    found = between_sites([profile(survey) for survey in surveys], positive)
+    groupings = {
+        frozenset(map(label_key, survey.site.positive)): survey
+        for survey in reversed(surveys)
+        if survey.site.positive is not None
+    }
+    # A site may leave out labels that it lacks, so one list may well lie within another.
+    if groupings and frozenset.union(*groupings) not in groupings:
+        lists = (f"{listed(it.site.positive or ())} at site {quoted(it.name)}" for it in groupings.values())
+        found.append(
+            f"The sites count different labels as events: {'; '.join(lists)}. The fit is right if "
+            "each site named its own, but `seqgd evaluate` takes all of them for events."
+        )
+    return found
+
+
+def shared_labels(surveys: Sequence[Survey]) -> list[list[Label]]:
+    """Return each survey's labels in one spelling, and as −1 and 1 if any site has grouped its own."""
+    named = {label_key(it) for survey in surveys for it in survey.site.positive or ()}
+    spellings: dict[Label, Label] = {}
+
+    def shared(label: Label, site: Site) -> Label:
+        if site.positive is not None or site.reading.keep_case and not named:
+            return label
+        if named:
+            return 1 if label_key(label) in named else -1
+        return spellings.setdefault(label_key(label), label)
+
+    return [[shared(label, survey.site) for label in survey.labels] for survey in surveys]
+
+
+def require_distinct_names(surveys: Sequence[Survey]) -> None:
     if not surveys:
         raise InputError("Give a survey of at least one site.")
     check_task_count(len(surveys))
-    names, by_rows = set(), dict[str, str]()
+    names = set()
     for survey in surveys:
         if fold(survey.name) in names:
             raise InputError(
@@ -260,12 +301,25 @@ def _require_distinct(surveys: Sequence[Survey]) -> None:
                 "and each site a name of its own with `seqgd relay survey --site`."
             )
         names.add(fold(survey.name))
-        other = by_rows.setdefault(survey.site.fingerprint, survey.name)
-        if other != survey.name:
-            raise InputError(
-                f"Sites {quoted(other)} and {quoted(survey.name)} surveyed the same rows, which "
-                "would count twice. Give only one of the two surveys."
-            )
+
+
+def _require_distinct_rows(surveys: Sequence[Survey]) -> None:
+    """Refuse equal fingerprints, and equal moments, which the same rows have in any order."""
+    seen: dict[object, str] = {}
+    for survey in surveys:
+        signs: list[object] = [survey.site.fingerprint]
+        # A few rows or columns of whole numbers could have equal moments by chance.
+        if survey.columns.rows >= 20 and survey.columns.count >= 3 and survey.by_label:
+            parts = [np.append(part.mean, part.deviation) for part in survey.by_label]
+            fractions, exponents = np.frexp(np.concatenate(parts))
+            rounded = np.sort(np.ldexp(fractions.round(10), exponents))
+            signs.append((survey.columns.rows, rounded.tobytes()))
+        for sign in signs:
+            if (other := seen.setdefault(sign, survey.name)) != survey.name:
+                raise InputError(
+                    f"Sites {quoted(other)} and {quoted(survey.name)} surveyed the same rows, "
+                    "which would count twice. Give only one of the two surveys."
+                )
 
 
 def _classes_of_grouped(surveys: Sequence[Survey], positive: Sequence[Label] | None) -> Classes:
