@@ -100,9 +100,15 @@ def between_sites(profiles: Sequence[Profile], positive: Sequence[Label] | None)
     return [*values, *_disjoint_levels(profiles), *_missing_rules(profiles), *labels]
 
 
-def warn_of_files(profiles: Sequence[Profile], positive: Sequence[Label] | None) -> None:
-    """Warn of the disagreements between a run's files that are hardly ever meant."""
-    for finding in (*_disjoint_levels(profiles), *_unmatched_by_positive(profiles, positive)):
+def warn_of_levels(profiles: Sequence[Profile]) -> None:
+    """Warn of each column in which some of a run's files have no level in common."""
+    for finding in _disjoint_levels(profiles):
+        warnings.warn(finding, SeqgdWarning, stacklevel=2)
+
+
+def warn_of_positive(profiles: Sequence[Profile], positive: Sequence[Label] | None) -> None:
+    """Warn of a run's files whose labels neither `positive` nor any other file knows."""
+    for finding in _unmatched_by_positive(profiles, positive):
         warnings.warn(finding, SeqgdWarning, stacklevel=2)
 
 
@@ -137,7 +143,7 @@ def column_key(name: str, profile: Profile) -> str:
 
 
 def _unusual_values(profiles: Sequence[Profile]) -> Iterator[tuple[str, str]]:
-    """Yield the name of each column that stands out at some site, and a sentence without its stop."""
+    """Yield the name of each column that stands out at some site, and a clause that says how."""
     for name, column in _by_column(profiles):
         column = [(source, own) for source, own in column if own.values >= _MIN_VALUES]
         constant = [(it, own) for it, own in column if len(own.levels or ()) == 1]

@@ -189,14 +189,18 @@ def _pooled(groups: Sequence[_Group]) -> _Group:
     rows, values = sum(it.rows for it in groups), sum(it.summary.values for it in groups)
     if groups[0].summary.levels is not None:
         counts, spellings = Counter[str](), dict[str, str]()
-        for group in groups:
-            own = group.summary.levels or {}
+        tallies = [group.summary.levels or {} for group in groups]
+        for level in sorted((level for own in tallies for level in own), key=len):
+            spellings.setdefault(level_key(level), level)  # The shortest is 4 rather than 4.0.
+        for own in tallies:
             for level, count in own.items():
-                spelt = spellings.setdefault(level_key(level), level)
+                spelt = spellings[level_key(level)]
                 # One site has both spellings only under `keep_case`, and they are then two levels.
                 counts[level if spelt in own else spelt] += count
         return _Group(rows, 0.0, ColumnSummary(values, levels=counts))
-    present = [(it.mass, it.summary.mean, it.summary.deviation) for it in groups if it.summary.values]
+    present = [
+        (it.mass, it.summary.mean, it.summary.deviation) for it in groups if it.summary.values
+    ]
     if not present:
         return _Group(rows, 0.0, ColumnSummary(0))
     masses, means, deviations = np.array(present).T

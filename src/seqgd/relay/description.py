@@ -132,7 +132,9 @@ class Description:
             if os.path.lexists(path) and not overwrite:
                 raise InputError(f"{path} exists. Choose another `out`, or add `overwrite=True`.")
         text = io.StringIO()
-        csv.writer(text).writerows(map(csv_safe, it) for it in (self.table.header, *self.table.rows))
+        csv.writer(text).writerows(
+            map(csv_safe, it) for it in (self.table.header, *self.table.rows)
+        )
         content = render("description.html", reword, heading=self.heading, sections=self.sections)
         with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
@@ -152,7 +154,7 @@ class Description:
         columns = characteristics(surveys, labels)
         found = [*_unknown(account), *_obstacles(surveys), *disagreements(surveys, None)]
         table = _table_one(sites, columns, surveys[0].site.reading.label)
-        # The first two columns name the row and give all rows. Then come the sites, then the labels.
+        # The first two columns are the titles and the totals. The sites follow, then the labels.
         by_site, by_label = range(2, 2 + len(sites)), range(2 + len(sites), len(table.header))
         sections: dict[str, Sequence[str | TextTable]] = {
             "Warnings": found,
@@ -266,7 +268,9 @@ def _site_table(sites: Sequence[_Entry]) -> TextTable:
             site["name"],
             ", ".join(f"{label} ({count:,})" for label, count in site["labels"].items()),
             f"{site['rows']:,}",
-            f"fewer than {site['min_count']:,}" if site["dropped"] is None else f"{site['dropped']:,}",
+            f"fewer than {site['min_count']:,}"
+            if site["dropped"] is None
+            else f"{site['dropped']:,}",
             f"{site['min_count']:,}" if site["min_count"] > 1 else "none",
         )
         for site in sites
@@ -279,7 +283,9 @@ def _about_sites(sites: Sequence[_Entry]) -> list[str | TextTable]:
     readers: dict[str, list[str]] = {}
     for site in sites:
         options = site["reading"] | ({"positive": site["positive"]} if site["positive"] else {})
-        spelt = (f"`{k}={list(it) if isinstance(it, tuple) else it!r}`" for k, it in options.items())
+        spelt = (
+            f"`{k}={list(it) if isinstance(it, tuple) else it!r}`" for k, it in options.items()
+        )
         readers.setdefault(" ".join(spelt), []).append(site["name"])
     for options, names in readers.items():
         if options:
@@ -306,10 +312,10 @@ def _table_one(sites: Sequence[_Entry], columns: Sequence[_Entry], outcome: str)
             *(column["by_site"].get(site["name"]) for site in sites),
             *((column["by_label"] or {}).get(label) for label in labels),
         ]
-        lines = [(f"{name} = {level}, n (%)", ("levels", level)) for level in whole["levels"] or ()]
+        lines = [(f"{name} = {level}", ("levels", level)) for level in whole["levels"] or ()]
         lines = lines or [(f"{name}, mean (SD)", ("mean", None))]
         if whole["gaps"]:
-            lines.append((f"{name} missing, n (%)", ("gaps", None)))
+            lines.append((f"{name} missing", ("gaps", None)))
         for title, (kind, level) in lines:
             cells = zip(entries, sizes, strict=True)
             rows.append([title, *(_cell(entry, kind, level, size) for entry, size in cells)])
@@ -364,5 +370,8 @@ def _contents_table(account: Sequence[_Entry], files: int) -> TextTable:
         about = entry["about"]
         if len(entry["files"]) < files:
             about += f" This is only in {listed(entry['files'])}."
-        rows.append((about, f"{entry['numbers']:,}" if entry["arrays"] else ""))
-    return TextTable(rows, ("What it is", "Numbers"), 1)
+        name = [*entry["arrays"], *entry["keys"]][0].rpartition(".")[2].rpartition("/")[2]
+        if len(entry["arrays"]) + len(entry["keys"]) > 1:
+            name += ", …"
+        rows.append((name, about, f"{entry['numbers']:,}" if entry["arrays"] else ""))
+    return TextTable(rows, ("Stored as", "What it is", "Numbers"), 2)

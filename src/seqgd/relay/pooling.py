@@ -266,7 +266,10 @@ def disagreements(surveys: Sequence[Survey], positive: Sequence[Label] | None) -
     }
     # A site may leave out labels that it lacks, so one list may well lie within another.
     if groupings and frozenset.union(*groupings) not in groupings:
-        lists = (f"{listed(it.site.positive or ())} at site {quoted(it.name)}" for it in groupings.values())
+        lists = (
+            f"{listed(survey.site.positive or ())} at site {quoted(survey.name)}"
+            for survey in groupings.values()
+        )
         found.append(
             f"The sites count different labels as events: {'; '.join(lists)}. The fit is right if "
             "each site named its own, but `seqgd evaluate` takes all of them for events."
@@ -275,12 +278,12 @@ def disagreements(surveys: Sequence[Survey], positive: Sequence[Label] | None) -
 
 
 def shared_labels(surveys: Sequence[Survey]) -> list[list[Label]]:
-    """Return each survey's labels in one spelling, and as −1 and 1 if any site has grouped its own."""
+    """Return each survey's labels in one spelling, or as −1 and 1 if any site grouped its own."""
     named = {label_key(it) for survey in surveys for it in survey.site.positive or ()}
     spellings: dict[Label, Label] = {}
 
     def shared(label: Label, site: Site) -> Label:
-        if site.positive is not None or site.reading.keep_case and not named:
+        if site.positive is not None or (site.reading.keep_case and not named):
             return label
         if named:
             return 1 if label_key(label) in named else -1
