@@ -16,8 +16,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from seqgd.data.labels import Label, label_key, sorted_labels
+from seqgd.data.moments import Moments
 from seqgd.data.table import level_key
 from seqgd.errors import SeqgdWarning
+from seqgd.utils.arrays import Floats
 from seqgd.utils.tables import number
 from seqgd.utils.text import fold, listed, quoted
 
@@ -43,6 +45,18 @@ class ColumnSummary:
     mean: float = math.nan
     deviation: float = math.nan
     levels: Mapping[str, int] | None = None
+
+    @classmethod
+    def of(cls, cells: Floats, levels: Sequence[str] | None) -> ColumnSummary:
+        """Summarise one column of a table. It may have gaps, and may hold indices into `levels`."""
+        values = cells[~np.isnan(cells)]
+        if levels is not None:
+            counts = np.bincount(values.astype(np.int64), minlength=len(levels)).tolist()
+            return cls(len(values), levels=dict(zip(levels, counts, strict=True)))
+        if len(values) == 0:
+            return cls(0)
+        moments = Moments.of(values[:, None], full=False)
+        return cls(len(values), float(moments.mean[0]), float(moments.deviation[0]))
 
     @property
     def two_values(self) -> tuple[int, int] | None:
@@ -70,19 +84,15 @@ class Profile:
     def of_file(cls, file: ParsedFile) -> Profile:
         """Summarise a file. Columns without names are left out, which spares arrays a pass."""
         table, columns = file.table, {}
-        for column, name in enumerate((table.names or ())[:MAX_COLUMNS]):
-            cells = np.ascontiguousarray(table.cells[:, column])
-            values = cells[~np.isnan(cells)]
-            if column in table.levels:
-                counts = np.bincount(values.astype(np.int64), minlength=len(table.levels[column]))
-                levels = dict(zip(table.levels[column], counts.tolist(), strict=True))
-                columns[name] = ColumnSummary(len(values), levels=levels)
-            elif len(values):
-                with np.errstate(over="ignore", invalid="ignore"):
-                    # Taking the first value away makes a constant column's deviation exactly 0.
-                    spread = float(np.std(values - values[0], dtype=np.float64))
-                    mean = float(values.mean(dtype=np.float64))
-                columns[name] = ColumnSummary(len(values), mean, spread)
+        names, rows = (table.names or ())[:MAX_COLUMNS], table.cells.shape[0]
+        if names:
+            whole = Moments.of(table.cells[:, : len(names)], full=False)
+            deviations = whole.deviation
+        for column, name in enumerate(names):
+            summary = ColumnSummary(rows, float(whole.mean[column]), float(deviations[column]))
+            if column in table.levels or math.isnan(summary.mean):
+                summary = ColumnSummary.of(table.cells[:, column], table.levels.get(column))
+            columns[name] = summary
         return cls(table.place.source, columns, file.labels.values, file.options.missing)
 
 
