@@ -1,4 +1,4 @@
-"""How well a model does on labelled rows, in all and by task."""
+"""Measures of how well a model does on labelled rows, both overall and for each task."""
 
 import math
 from dataclasses import dataclass
@@ -40,7 +40,7 @@ class Predictions:
 
     @cached_property
     def measures(self) -> dict[str, Any]:
-        """By their JSON keys. NaN or None stands for one that these rows do not have."""
+        """The measures by their JSON keys. One that these rows do not have is NaN or None."""
         truth, shares = self.truth, self.probabilities
         given = {"labels": np.arange(self.classes), "sample_weight": self.weights}
         confusion = metrics.confusion_matrix(truth, self.predicted, **given)
@@ -63,14 +63,18 @@ class Predictions:
         }
 
     def roc_curves(self) -> dict[int, tuple[Floats, Floats]]:
-        """False and true positive rates: of +1, or of each class here against the rest."""
+        """Return the false and true positive rates of each class that has an ROC curve."""
         return {
             each: metrics.roc_curve(self.truth == each, ranks, sample_weight=self.weights)[:2]
             for each, ranks in self._rankings().items()
         }
 
     def _rankings(self) -> dict[int, Floats]:
-        """Two classes are ranked by their scores, which never round to a tie at 0 or 1."""
+        """Return, for each class that has an ROC curve, the numbers that rank the rows.
+
+        Of two classes only the positive one has a curve. Its rows are ranked by their scores,
+        which unlike probabilities never round to a tie at 0 or 1.
+        """
         present = np.unique(self.truth).tolist()
         if len(present) < 2:
             return {}
@@ -79,7 +83,11 @@ class Predictions:
         return {each: self.probabilities[:, each] for each in present}
 
     def _calibration(self, shares: Floats) -> list[dict[str, float]]:
-        """Of the probability of +1; past two classes, of that of the predicted class."""
+        """Return the predicted and the observed share in each tenth of probability.
+
+        The probability is that of the positive class, or with more than two classes, that of the
+        predicted class.
+        """
         claimed = shares[:, 1] if self.classes == 2 else shares.max(axis=1)
         happened = self.truth == (1 if self.classes == 2 else self.predicted)
         weights = np.ones(len(claimed)) if self.weights is None else self.weights
@@ -105,7 +113,7 @@ class Evaluation:
 
     @classmethod
     def of(cls, model: Model, tasks: Tasks, threshold: float) -> Self:
-        """`tasks` must already have the model's columns."""
+        """Predict the rows of `tasks`, which must already have the model's features."""
         parts, classes = tasks._rows, Classes(model.classes, model._groups)
         scores = np.concatenate([model._scores(part.X) for part in parts])
         weights = [np.ones(len(it.codes)) if it.weights is None else it.weights for it in parts]
@@ -123,7 +131,7 @@ class Evaluation:
 
     @property
     def notes(self) -> list[str]:
-        """Why any measure is missing."""
+        """A sentence on each measure that is missing, which says why."""
         notes = []
         if lone := [name for name, part in self.by_task.items() if np.ptp(part.truth) == 0]:
             notes.append(f"There is no AUC for {listed(lone)}, whose rows are all of one class.")

@@ -1,4 +1,4 @@
-"""A model's measures on labelled rows: as text, and as a page."""
+"""A model's measures on labelled rows, presented as text or as a page."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from seqgd.measures.evaluation import Evaluation, Predictions
 
 _MOST_TASKS, _MOST_CLASSES = 12, 12
-_ON_A_PAGE = 60
+_MOST_ON_A_PAGE = 60
 
 
 def summarize(evaluation: Evaluation) -> TextReport:
@@ -32,10 +32,10 @@ def page(evaluation: Evaluation, reword: Callable[[str], str] = str) -> bytes:
         "evaluation.html",
         reword,
         answer=_answer(evaluation),
-        measures=_measures(evaluation, _ON_A_PAGE),
+        measures=_measures(evaluation, _MOST_ON_A_PAGE),
         notes=evaluation.notes,
         gallery=Gallery.of(figures_of(evaluation)),
-        confusion=_confusion(evaluation) if len(evaluation.classes) <= _ON_A_PAGE else None,
+        confusion=_confusion(evaluation) if len(evaluation.classes) <= _MOST_ON_A_PAGE else None,
     )
 
 
@@ -57,7 +57,7 @@ def _answer(evaluation: Evaluation) -> str:
 
 
 def _measures(evaluation: Evaluation, most: int) -> TextTable:
-    """In all, and for each task; of more than `most`, those with the lowest accuracy."""
+    """Return a table of the measures overall, and for the `most` least accurate tasks."""
 
     def row(name: str, part: Predictions) -> list[str]:
         found = part.measures

@@ -1,4 +1,4 @@
-"""The figures of an evaluation: ROC curves, and calibration."""
+"""The figures of an evaluation, which are its ROC curves and its calibration."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def figures_of(evaluation: Evaluation) -> Figures:
 
 
 def roc(evaluation: Evaluation) -> Drawing:
-    """Of all rows and of each task; past two classes, of each class against the rest."""
+    """Draw the ROC curve of all rows and of each task, or else of each of three or more classes."""
     curves, overall = evaluation.overall.roc_curves(), evaluation.overall.measures
     if not curves:
         raise InputError("An ROC curve needs rows of two classes.")
@@ -33,9 +33,9 @@ def roc(evaluation: Evaluation) -> Drawing:
     handles: list[Artist] = []
     caption = "Each point is a threshold, and the diagonal is chance."
     if len(evaluation.classes) == 2:
-        handles += _roc(ax, curves[1], "all rows", color=style.INK, zorder=3)
-        said = overall["confusion"][:, 1] / overall["confusion"].sum(axis=1)
-        handles += ax.plot(*said, "o", color=style.INK, zorder=4, label="threshold in use")
+        handles += _draw_curve(ax, curves[1], "all rows", color=style.INK, zorder=3)
+        rates = overall["confusion"][:, 1] / overall["confusion"].sum(axis=1)
+        handles += ax.plot(*rates, "o", color=style.INK, zorder=4, label="threshold in use")
         tasks = evaluation.by_task if len(evaluation.by_task) > 1 else {}
         parts = {name: each[1] for name, part in tasks.items() if (each := part.roc_curves())}
     else:
@@ -44,9 +44,9 @@ def roc(evaluation: Evaluation) -> Drawing:
     names = shortened(list(parts), 16)
     for place, (name, curve) in enumerate(zip(names, parts.values(), strict=True)):
         if len(parts) <= len(style.PALETTE):
-            handles += _roc(ax, curve, name, color=style.PALETTE[place], linewidth=1.1)
+            handles += _draw_curve(ax, curve, name, color=style.PALETTE[place], linewidth=1.1)
         else:
-            _roc(ax, curve, None, color=style.BLUE, linewidth=0.7, alpha=0.5)
+            _draw_curve(ax, curve, None, color=style.BLUE, linewidth=0.7, alpha=0.5)
     if len(parts) > len(style.PALETTE):
         kind = "tasks" if len(evaluation.classes) == 2 else "classes"
         caption += f" The thin lines are the {len(parts):,} {kind}."
@@ -55,19 +55,25 @@ def roc(evaluation: Evaluation) -> Drawing:
 
 
 def calibration(evaluation: Evaluation) -> Drawing:
-    """How often an outcome came, against the probability that the model gave it."""
+    """Draw how often an outcome came, against the probability that the model gave it."""
     bins = evaluation.overall.measures["calibration"]
     if bins is None:
         raise InputError("Calibration needs probabilities, which a custom loss does not give.")
-    rows, said, seen = (np.array([it[k] for it in bins]) for k in ("rows", "predicted", "observed"))
+    keys = ("rows", "predicted", "observed")
+    rows, predicted, observed = (np.array([each[key] for each in bins]) for key in keys)
     if len(evaluation.classes) == 2:
         name = shortened([str(evaluation.classes[1])])[0]
         ax = _unit_square(f"predicted probability of {name}", f"share that is {name}")
     else:
         ax = _unit_square("probability of the predicted class", "share that is right")
-    ax.plot(said, seen, color=style.BLUE, linewidth=1)
+    ax.plot(predicted, observed, color=style.BLUE, linewidth=1)
     ax.scatter(
-        said, seen, s=12 + 170 * rows / rows.max(), color=style.BLUE, zorder=3, clip_on=False
+        predicted,
+        observed,
+        s=12 + 170 * rows / rows.max(),
+        color=style.BLUE,
+        zorder=3,
+        clip_on=False,
     )
     caption = (
         "Rows are grouped by tenths of probability, and a larger point holds more: "
@@ -76,7 +82,9 @@ def calibration(evaluation: Evaluation) -> Drawing:
     return Drawing(ax, "Calibration", caption)
 
 
-def _roc(ax: Axes, curve: tuple[Floats, Floats], name: str | None, **look: Any) -> list[Artist]:
+def _draw_curve(
+    ax: Axes, curve: tuple[Floats, Floats], name: str | None, **look: Any
+) -> list[Artist]:
     false, true = curve
     label = None if name is None else f"{name}: AUC {np.trapezoid(true, false):.3f}"
     # The sum of the two rates only rises along the curve, so equal steps in it keep the shape.
