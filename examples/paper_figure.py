@@ -1,10 +1,10 @@
-"""Which variants of Sequential GD keep its implicit bias? A figure at a paper's width.
+"""Which margin does Sequential GD maximise, and which does Adam? A figure at a paper's width.
 
     python examples/paper_figure.py implicit-bias.pdf
 
-It trains on three tasks of handwritten digits, and draws the loss and the angle to the joint
-max-margin direction under each update rule, at one step size. The pale strokes are the forecasts
-of the loss, where there are any.
+It trains on three tasks of handwritten digits under each update rule. The first two panels show the
+margin that the weights have reached, as a share of the greatest ℓ2 margin and of the greatest ℓ∞
+margin. The third shows the loss, with seqgd's forecast for plain descent as a pale stroke.
 """
 
 import sys
@@ -15,27 +15,26 @@ from matplotlib.figure import Figure
 import seqgd
 
 VARIANTS = {
-    "plain descent": {},
-    "momentum": {"solver": "momentum"},
-    "Adam": {"solver": "adam"},
-    "batches of 32": {"batch_size": 32},
-    "proximal, μ = 500": {"proximal": 500},
+    "plain descent": {"step_size": 5e-4},
+    "momentum": {"solver": "momentum", "step_size": 5e-4},
+    "Adam": {"solver": "adam", "step_size": 5e-4},
 }
-LEGEND = {"frameon": False, "handlelength": 1.2, "columnspacing": 1.2}
+RATIOS = {"margin_ratio": r"$\ell_2$ margin ratio", "margin_ratio_linf": r"$\ell_\infty$ margin ratio"}
 
 
 def main(path, cycles=10_000):
     tasks = seqgd.datasets.digits()
     with mpl.rc_context({"font.size": 8, "lines.linewidth": 1.2}):
-        figure = Figure(figsize=(5.5, 2.2), layout="constrained")
-        left, right = figure.subplots(1, 2)
+        figure = Figure(figsize=(5.5, 2.0), layout="constrained")
+        *panels, last = figure.subplots(1, 3)
         for label, options in VARIANTS.items():
-            run = seqgd.train(tasks, intercept=True, step_size=5e-4, cycles=cycles, **options)
-            seqgd.plot.direction(run, ax=left, label=label, legend=False)
-            seqgd.plot.loss(run, ax=right, label=label, legend=False)
-        for ax in (left, right):  # Mini-batches follow plain descent, and would hide it.
-            ax.lines[0].set_linewidth(3.2)
-        figure.legend(handles=left.lines, loc="outside lower center", ncols=5, **LEGEND)
+            run = seqgd.train(tasks, intercept=True, cycles=cycles, **options)
+            history = run.history.filter(run.history["cycle"] >= 1)
+            for ax, (column, name) in zip(panels, RATIOS.items(), strict=True):
+                ax.plot(history["cycle"], history[column], label=label)
+                ax.set(xscale="log", xlabel="cycles $J$", ylabel=name, ylim=(0, 1))
+            seqgd.plot.loss(run, ax=last, label=label, legend=False)
+        figure.legend(handles=panels[0].lines, loc="outside lower center", ncols=3, frameon=False)
         seqgd.plot.save(figure, path)
 
 

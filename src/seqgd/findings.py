@@ -1,6 +1,7 @@
 """What is worked out after a run, from its records and its rows. It is saved with the run."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,11 +39,37 @@ class Findings:
         """What the analysis adds to the history."""
         if self.analysis is None:
             return {}
-        cycle, weights = outcome.records["cycle"], outcome.records["weights"]
-        columns = trajectory_columns(self.analysis, outcome.spec, cycle, weights)
+        records = outcome.records
+        cycle, spread = records["cycle"], mean_path_spreads(outcome).weights
+        columns = trajectory_columns(
+            self.analysis, outcome.spec, cycle, records["weights"], records["min_margin"], spread
+        )
         if self.bounds is not None:
             table = np.vstack([self.bounds.reshape(-1, 3), [np.inf, np.nan, np.nan]])
             found = table[np.searchsorted(table[:, 0], cycle)]
             found[(found[:, 0] != cycle) | np.isnan(outcome.records["forgetting"])] = np.nan
             columns["forgetting_lower_bound"], columns["forgetting_upper_bound"] = found.T[1:]
         return columns
+
+
+class Spreads(NamedTuple):
+    """For each record, how far the seed's own run is expected to be, as a root mean square."""
+
+    weights: Floats
+    """The distance between the weights."""
+    loss: Floats
+    """The difference between the losses, as a fraction of the recorded loss."""
+
+
+def on_mean_path(outcome: Outcome) -> bool:
+    """Return whether the run ends on the mean path over all orders, and not on its seed's own."""
+    return outcome.forward is not None and bool(outcome.forward.spreads)
+
+
+def mean_path_spreads(outcome: Outcome) -> Spreads:
+    """Return the spreads of every record. They are zero where the record is the run's own."""
+    cycle = outcome.records["cycle"]
+    if outcome.forward is None or not outcome.forward.spreads:
+        return Spreads(np.zeros(len(cycle)), np.zeros(len(cycle)))
+    known_at, *known = np.array(outcome.forward.spreads, dtype=float).T
+    return Spreads(*(np.interp(cycle, known_at, values, left=0.0) for values in known))

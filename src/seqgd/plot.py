@@ -177,7 +177,8 @@ def direction(
 
     That is the angle to the max-margin direction ŵ for separable tasks, the angle to the direction
     of growth û for partly separable ones, and the distance to the pooled model w⋆ for
-    non-separable ones or under `l2`.
+    non-separable ones or under `l2`. Angles are in degrees. On a mean path, the curve is what a
+    seed is expected to reach: the mean path's own value, together with the seeds' spread.
 
     Parameters
     ----------
@@ -211,10 +212,11 @@ def residual(
     color: ColorType | None = None,
     legend: bool | str = True,
 ) -> Axes:
-    """Draw ‖w − ln(ηKJ)·ŵ‖ beside ‖w‖, for separable tasks.
+    """Draw the norm of the paper's residual ρ = w − ln(KJ)·ŵ beside ‖w‖, for separable tasks.
 
-    This is the paper's residual ρ = w − ln(KJ)·ŵ, less the constant ln η · ŵ, which at a small
-    step hides the rest. Nothing is subtracted until ηKJ reaches 1.
+    ρ holds the constant ln η · ŵ, which at a small step hides the rest. So the main curve, which
+    is the one drawn when runs share the axes, is ‖w − ln(ηKJ)·ŵ‖. It subtracts nothing until ηKJ
+    reaches 1.
 
     Parameters
     ----------
@@ -252,7 +254,8 @@ def horizon(
     """Train non-separable tasks once for each horizon J, and draw the error ‖w − w⋆‖² against it.
 
     With a step size chosen for the horizon, the paper's rate is ln²J / J². It is drawn through
-    the last point.
+    the last point. In random or shuffled order, a fast-forwarded run follows the mean path, and
+    its point is ``expected_distance_squared``: what a seed is expected to reach.
 
     Parameters
     ----------
@@ -315,7 +318,8 @@ def sweep(
     """Draw a measure of a sweep against one of its axes, with a line for each value of the others.
 
     A line is the median over the seeds, and its band runs from their 10th to their 90th
-    percentile.
+    percentile. Angles are drawn in degrees. A hollow point is of a mean path; its angle and its
+    squared distance include the seeds' spread.
 
     Parameters
     ----------

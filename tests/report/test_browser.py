@@ -32,7 +32,10 @@ TABLE_OVERFLOWS = """() => [...document.querySelectorAll(".scroll")].map(
     box => box.scrollWidth - box.clientWidth
 )"""
 
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="there is no chromium on the PATH")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(CHROMIUM is None, reason="there is no chromium on the PATH"),
+]
 
 
 @pytest.fixture

@@ -391,3 +391,21 @@ def test_runs_and_analyses_are_tables_in_a_notebook(odd_run):
         assert "<table" in html
         assert "&lt;script&gt;" in html
         assert "<script" not in html
+
+
+def test_the_figure_and_the_verdict_give_the_same_rho(opposed):
+    ax, rho = plot.residual(opposed, ax=axes()), opposed.history["rho_norm"]
+    assert line(ax, "ρ = w − ln(KJ)·ŵ").get_ydata()[-1] == pytest.approx(rho[-1])
+    assert f"‖ρ‖ ends at {rho[-1]:.4g}" in opposed.verdicts[3].reason
+    assert ax.get_ylim()[1] > rho[-1]
+
+
+@pytest.mark.parametrize("measure", ["angle", "forgetting_since_last_visit"])
+def test_the_label_of_a_sweep_fits_a_figure_at_a_columns_width(measure):
+    options = {"record": "log", "cycles": 5, "analyze": True, "workers": 1}
+    table = seqgd.sweep(case("opposed"), {"steps": [1, 5]}, **options)
+    figure = Figure(figsize=(3.25, 1.8), layout="constrained")
+    ax = plot.sweep(table, x="steps", y=measure, ax=figure.add_subplot())
+    figure.draw_without_rendering()
+    label = ax.yaxis.label.get_window_extent()
+    assert 0 <= label.y0 < label.y1 <= figure.bbox.y1

@@ -13,7 +13,7 @@ from seqgd.reproduce import checks, cyclic, examples, horizons, page
 from seqgd.reproduce.results import Check, Section
 from seqgd.run import Run
 
-pytestmark = pytest.mark.filterwarnings("ignore::seqgd.SeqgdWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::seqgd.SeqgdWarning")]
 
 
 def failures(found):
@@ -43,7 +43,10 @@ def test_every_check_passes(reproduction):
     assert subjects == {*small, "digits", "digits_random"}
     # Sequential Max-Margin ends at (12, 1, 1) / 11, and ŵ is (1, 0, 0).
     assert values["crossing.max_margin_elsewhere"] == pytest.approx(np.arctan(np.sqrt(2) / 12))
-    assert f"All {len(values)} checks passed" in (folder / "report.html").read_text("utf-8")
+    assert values["crossing.first_direction"] > np.pi / 2
+    text = (folder / "report.html").read_text("utf-8")
+    assert f"All {len(values)} checks passed" in text
+    assert ("<b>6.72°</b>" in text, "radians" in text) == (True, False)
 
 
 def test_the_small_tasks_are_the_worked_cases():
@@ -81,6 +84,11 @@ def test_the_limits_fail_for_the_worst_run(opposed):
     assert failures(found) == {"step_size", "loss", "margins", "direction", "rho"}
     early = seqgd.train(opposed.tasks, step_size="theory")
     assert not checks.verdicts("x", early).passed
+
+
+def test_a_start_along_the_limit_shows_no_turning():
+    from_zero = seqgd.train(case("crossing"), step_size="theory", cycles=1)
+    assert not checks.starts_elsewhere("x", from_zero, np.array([1.0, 0, 0])).passed
 
 
 def test_the_rates_fail_on_slower_decay(opposed):

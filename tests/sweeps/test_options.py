@@ -185,3 +185,34 @@ def test_a_band_is_over_the_seeds_and_never_another_axis():
     for given in ({"x": "l2"}, {"y": "angle"}):
         with pytest.raises(InputError, match=f"`{next(iter(given))}` must be"):
             seqgd.plot.sweep(table, **given)
+
+
+@pytest.mark.usefixtures("no_page")
+def test_kept_weights_are_on_every_row_even_after_a_sweep_without_them(tmp_path):
+    grid, options = {"solver": ["gd", "adam"]}, {"record": "log", "cycles": 20, "step_size": 0.01}
+    plain = sweep(TASKS, grid, out=tmp_path, **options)
+    assert plain["weights"].count() == 2
+    for _ in range(2):
+        with pytest.warns(SeqgdWarning, match="other data or settings"):
+            kept = sweep(TASKS, grid, out=tmp_path, keep_weights=True, **options)
+        assert_frame_equal(kept.drop("weights"), plain.drop("weights"))
+        for solver in grid["solver"]:
+            history = seqgd.train(TASKS, solver=solver, **options).history
+            assert kept.filter(solver=solver)["weights"].to_list() == history["weights"].to_list()
+    with pytest.raises(InputError, match="keep_weights"):
+        sweep(TASKS, grid, keep_weights="no")
+
+
+def test_kept_weights_have_no_limit_on_their_number():
+    wide = [(np.ones((1, 10_001)), [1])]
+    assert sweep(wide, {"cycles": [1]})["weights"][0] is None
+    assert len(sweep(wide, {"cycles": [1]}, keep_weights=True)["weights"][0]) == 10_001
+
+
+@pytest.mark.usefixtures("no_page")
+@pytest.mark.parametrize(("key", "flags"), [("keep_weights = true", []), ("", ["--keep-weights"])])
+def test_a_file_or_a_flag_keeps_the_weights(tmp_path, key, flags):
+    spec = f'data.generator = "rotating"\ngrid.cycles = [3]\n[train]\nrecord = "cycle"\n{key}'
+    (tmp_path / "spec.toml").write_text(spec)
+    command.seqgd("sweep", tmp_path / "spec.toml", "--out", tmp_path / "out", *flags)
+    assert pl.read_parquet(tmp_path / "out/results.parquet")["weights"].count() == 4

@@ -7,6 +7,7 @@ import pytest
 from theory.reference import Trainer, problem_of, signed, split, training_spec, worked
 from worked import SEPARABLE
 
+import seqgd
 from seqgd.errors import InputError
 from seqgd.theory.analysis import analyze
 from seqgd.theory.results import Verdict
@@ -249,3 +250,19 @@ def test_verdicts_survive_json():
     for verdict in judge(analyze(problem, spec), spec, run):
         saved = json.loads(json.dumps(verdict.to_dict(), allow_nan=False))
         assert parse(saved, Verdict) == verdict
+
+
+def test_the_direction_verdict_gives_the_reason_that_decided_it():
+    def direction(cycles, **options):
+        tasks = [([[1, 2]], [1]), ([[1, -2]], [1])]
+        return seqgd.train(tasks, cycles=cycles, fast_forward=True, **options).verdicts[2]
+
+    # No row moves the second weight, so the angle stays large long after ρ has levelled off.
+    run = seqgd.train([([[1, 0]], [1])], start=[0, 100], cycles=10_000)
+    verdict, degrees = run.verdicts[2], np.degrees(run.history["angle"][-1])
+    assert (verdict.verdict, degrees > 80) == ("consistent", True)
+    assert verdict.reason.startswith("ρ has levelled off")
+    assert f"ends at {degrees:.3g}°" in verdict.reason
+    assert verdict.numbers["angle"] == run.history["angle"][-1]
+    assert direction(2, step_size=1e-3).reason.startswith("The loss has not yet fallen")
+    assert direction(1e6, record="last").reason.startswith("The angle is small")

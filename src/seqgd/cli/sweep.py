@@ -21,6 +21,9 @@ def sweep(
         int | None, typer.Option(metavar="N", help="Cells at once. By default, one a core.")
     ] = None,
     scheduler: Scheduler = None,
+    keep_weights: Annotated[
+        bool, typer.Option("--keep-weights", help="Put the weights on every row of the table.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Train a grid of runs. Running it again finishes only what is missing."""
@@ -31,7 +34,7 @@ def sweep(
     from seqgd.sweeps.sweeping import carry_out
     from seqgd.utils.tables import TextReport
 
-    study = read_spec(spec)
+    study = read_spec(spec, keep_weights)
     hush_dask()
     try:
         with progress("Sweeping") as monitor:

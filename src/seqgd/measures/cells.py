@@ -41,5 +41,17 @@ def last_rows(table: pl.DataFrame) -> pl.DataFrame:
     return table.unique("cell", keep="last", maintain_order=True)
 
 
+def is_mean_path(table: pl.DataFrame) -> pl.Expr:
+    """Select the rows that are of a mean path over all orders, and not of their seed's own run.
+
+    Earlier releases wrote no spread. Their mean paths are the only long runs that end without a
+    value of forgetting.
+    """
+    if "spread" in table.columns:
+        return (pl.col("spread") > 0).fill_null(False)
+    unmeasured = pl.col("forgetting").is_null()
+    return (unmeasured & unmeasured.last().over("cell") & (pl.col("cycle") > 1024)).fill_null(False)
+
+
 def texts(values: Sequence[Any]) -> list[str]:
     return [f"{value:.6g}" if isinstance(value, float) else str(value) for value in values]

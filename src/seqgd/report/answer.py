@@ -5,9 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from seqgd.findings import mean_path_spreads, on_mean_path
 from seqgd.measures.results import MAX_LISTED_COEFFICIENTS, Results
 from seqgd.report.coefficients import Coefficients
 from seqgd.theory.results import NOT_APPLICABLE, PARTLY_SEPARABLE, SEPARABLE, Verdict
+from seqgd.theory.trajectory import expected_angles
 from seqgd.utils.arrays import Floats
 from seqgd.utils.tables import number, percent
 from seqgd.utils.text import counted, whole
@@ -62,13 +64,26 @@ def reached(run: Results) -> bool:
     return run.stop_reason == "converged" or error <= _REACHED
 
 
+def expected_distance(run: Results, target: Floats) -> float:
+    """Return the distance from the last weights to `target`, or a seed's expected distance."""
+    spread = mean_path_spreads(run.outcome).weights[-1]
+    return math.hypot(math.dist(run.outcome.weights.flat, target.flat), spread)
+
+
+def expected_degrees(run: Results) -> float:
+    """Return the last angle to the limit, or a seed's expected angle. It is NaN if unknown."""
+    last, spread = run.last_measures, mean_path_spreads(run.outcome).weights[-1]
+    angle = np.array(last.get("angle", math.nan))
+    return math.degrees(expected_angles(angle, spread, last["weight_norm"]))
+
+
 def _relative_distance(run: Results) -> float:
     """NaN without a pooled model. Against one near zero, the unit is what moves the scores by 1."""
     target, analysis = pooled_model(run), run.findings.analysis
     if target is None or analysis is None:
         return math.nan
     size = max(float(np.linalg.norm(target)), 1 / (analysis.sigma_max or 1.0))
-    return float(np.linalg.norm(run.outcome.weights - target)) / size
+    return expected_distance(run, target) / size
 
 
 def _progress(run: Results) -> Iterator[str]:
@@ -76,6 +91,7 @@ def _progress(run: Results) -> Iterator[str]:
     done, analysis = counted(outcome.cycles, "cycle"), run.findings.analysis
     regime = analysis.regime if analysis and keeps_growing(run) else None
     within = f"every coefficient is within {number(bound, 2)} standard errors of it"
+    are = "are expected to be" if on_mean_path(outcome) else "are"
     if outcome.status != "finished":
         if outcome.status == "interrupted":
             yield f"The run was interrupted after {done} of {whole(outcome.request.cycles)}."
@@ -91,18 +107,18 @@ def _progress(run: Results) -> Iterator[str]:
     elif math.isfinite(distance):
         state = "is near" if distance <= _NEAR else "has not reached"
         yield f"After {done} the run {state} the pooled model:"
-        yield f"its weights are {number(100 * distance, 3)}% from it."
+        yield f"its weights {are} {number(100 * distance, 3)}% from it."
     elif regime == SEPARABLE:
         yield "The tasks are separable, so the loss has no minimizer, and the pooled model is only"
         yield "a direction."
-        if math.isfinite(angle := run.last_measures.get("angle", math.nan)):
-            yield f"After {done} the weights are {number(math.degrees(angle), 3)}° from it."
+        if math.isfinite(degrees := expected_degrees(run)):
+            yield f"After {done} the weights {are} {number(degrees, 3)}° from it."
     elif regime == PARTLY_SEPARABLE:
         yield "The tasks are partly separable, so there is no pooled model to reach."
     else:
         yield f"It is not known whether the run reached the pooled model in its {done}."
-    if outcome.forward and outcome.forward.spreads:
-        yield "These numbers are of the mean path over all orders, not of this seed's own."
+    if on_mean_path(outcome):
+        yield "The numbers that follow are of the mean path over all orders, not this seed's own."
 
 
 def _accuracy(run: Results) -> Iterator[str]:

@@ -48,9 +48,14 @@ def loss(run: Results, canvas: Canvas, *, scaled: bool = False, look: Look = ALO
     line = series.trace(ax, joint, zorder=3, **look.line("joint loss"))
     handles: list[Artist] = [line]
     caption = "Level where the loss falls like 1 / J." if scaled else "Summed over the rows."
+    analysis, least = run.findings.analysis, 0.0
+    if analysis and analysis.minimum_loss and plan.l2 == 0 and plan.loss != "custom":
+        least = analysis.minimum_loss
     if series.spreads is not None:
-        handles.append(series.band(ax, line, joint, joint * series.spreads[:, 1]))
+        handles.append(series.band(ax, line, joint, joint * series.spreads.loss, least))
         caption += MEAN_PATH
+        if least:
+            caption += " The mean path comes closer to the least loss than a seed does."
     if not look.overlaid:
         handles += _task_losses(ax, run, series, by_task, np.nanmin(joint))
     if limit is not None:
@@ -61,10 +66,9 @@ def loss(run: Results, canvas: Canvas, *, scaled: bool = False, look: Look = ALO
         if not (scaled or look.overlaid) and (rate := _paper_rate(ax, run, cycles, joint)):
             handles.append(rate)
             caption += " The paper's rate is drawn with the least constant that covers the run."
-    analysis = run.findings.analysis
-    if analysis and analysis.minimum_loss and plan.l2 == 0 and plan.loss != "custom":
-        least = np.full(len(cycles), analysis.minimum_loss)
-        handles += ax.plot(cycles, least, label="least joint loss", **PREDICTED)
+    if least:
+        level = np.full(len(cycles), least)
+        handles += ax.plot(cycles, level, label="least joint loss", **PREDICTED)
     if not (scaled or look.overlaid):
         handles += series.start(ax, run.outcome.records["task_loss"][0].sum())
     ax.autoscale_view()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import matplotlib as mpl
@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from seqgd.engine.recorder import Records
 from seqgd.errors import InputError
+from seqgd.findings import Spreads, mean_path_spreads, on_mean_path
 from seqgd.measures.results import Results
 from seqgd.report import scales, style
 from seqgd.theory.results import Analysis
@@ -41,6 +42,8 @@ MEAN_PATH = (
     " The dashes are the mean path over all orders, not this seed's own, which is expected within "
     "about the band. That is often thinner than the line."
 )
+WITH_SPREAD = "mean path + spread"
+"""The legend's name for what a seed is expected to reach, where the mean path would flatter it."""
 
 
 @dataclass(frozen=True)
@@ -93,12 +96,12 @@ ALONE = Look()
 class Series:
     """Some records of a run, and the `cycles` done at each: a fraction within a cycle.
 
-    On a mean path, `spreads` has a row for each record: that of the weights, and of the loss.
+    `spreads` is None unless the run ends on a mean path.
     """
 
     records: Records
     cycles: Floats
-    spreads: Floats | None = None
+    spreads: Spreads | None = None
 
     @classmethod
     def of(cls, run: Results, *, whole_cycles: bool = False, start: bool = False) -> "Series":
@@ -118,14 +121,12 @@ class Series:
         # A slice is no copy, which matters when a record holds 100,000 weights.
         unbroken = index[-1] - index[0] == len(index) - 1
         records = records[index[0] : index[-1] + 1] if unbroken else records[index]
-        if not (run.outcome.forward and run.outcome.forward.spreads):
+        if not on_mean_path(run.outcome):
             return cls(records, cycles)
-        at, *known = np.array(run.outcome.forward.spreads, dtype=float).T
-        spreads = [np.interp(cycles, at, each) * (records["integrated"] > 0) for each in known]
-        return cls(records, cycles, np.column_stack(spreads))
+        return cls(records, cycles, mean_path_spreads(replace(run.outcome, records=records)))
 
     def only(self, kept: slice) -> "Series":
-        spreads = None if self.spreads is None else self.spreads[kept]
+        spreads = None if self.spreads is None else Spreads(*(it[kept] for it in self.spreads))
         return Series(self.records[kept], self.cycles[kept], spreads)
 
     @property
@@ -150,10 +151,13 @@ class Series:
             _curve(ax, late, look | {"linestyle": DASHED, "label": None, "color": line.get_color()})
         return line
 
-    def band(self, ax: Axes, line: Line2D, values: Floats, spread: Floats) -> Artist:
-        """Where the seed's own curve is expected, about a mean path that `line` draws."""
+    def band(
+        self, ax: Axes, line: Line2D, values: Floats, spread: Floats, floor: float = 0.0
+    ) -> Artist:
+        """Shade where a seed's own curve is expected, about `line` and never below `floor`."""
         late = slice(max(int((~self.integrated).sum()) - 1, 0), None)
-        low, high = np.maximum(values - spread, 1e-3 * values)[late], (values + spread)[late]
+        low = np.maximum(values - spread, np.maximum(1e-3 * values, floor))[late]
+        high = (values + spread)[late]
         with same_view(ax):
             look: dict[str, Any] = {"color": line.get_color(), "alpha": 0.25, "linewidth": 0}
             return ax.fill_between(self.cycles[late], low, high, label="± spread", **look)
@@ -173,10 +177,10 @@ class Series:
         width = 0.7 * mpl.rcParams["lines.linewidth"]
         return {"color": colour, "marker": marker, "markevery": every, "linewidth": width}
 
-    def key(self) -> list[Line2D]:
+    def key(self, mean_path: str = "mean path") -> list[Line2D]:
         """The legend's entry for dashes, if there are any."""
         look: dict[str, Any] = {"color": style.INK, "linestyle": DASHED}
-        label = "fast-forwarded" if self.spreads is None else "mean path"
+        label = "fast-forwarded" if self.spreads is None else mean_path
         return [Line2D([], [], label=label, **look)] if self.integrated.any() else []
 
 

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from seqgd.errors import InputError
+from seqgd.findings import on_mean_path
 from seqgd.measures.results import Results
 from seqgd.report import style
 from seqgd.report.answer import pooled_model
@@ -95,6 +96,8 @@ def path(run: Results, canvas: Canvas, *, flat: bool = False, look: Look = ALONE
     )
     if len(rays) > 1:
         caption += " Each task alone would turn toward its own max-margin direction."
+    if on_mean_path(run.outcome):
+        caption += " The dashes are the mean path over all orders. A seed's own wanders about it."
     if run.outcome.request.record not in ("stage", "step") and not series.integrated.any():
         caption += " `record='step'` shows the zigzag within a cycle."
     return Drawing(ax, "Path of the weights", caption)
@@ -126,7 +129,8 @@ def boundaries(run: Results, canvas: Canvas, *, look: Look = ALONE) -> Drawing:
         ax.update_datalim([(0, 0)])
     ax.margins(0.12)
 
-    trained = {"color": style.INK, "label": "trained", "linewidth": 1.6, "zorder": 3}
+    name = "mean path" if on_mean_path(run.outcome) else "trained"
+    trained = {"color": style.INK, "label": name, "linewidth": 1.6, "zorder": 3}
     lines = [_Landmark(run.outcome.weights, trained)]
     lines += [_Landmark(own.weights, own.look | {"label": None}) for own in _own(analysis)]
     for weights, label in (

@@ -1,24 +1,36 @@
 """The error against the horizon, from one run for each."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from matplotlib.lines import Line2D
 
 from seqgd.errors import InputError
+from seqgd.findings import on_mean_path
 from seqgd.measures.results import Results
 from seqgd.report import scales, style
-from seqgd.report.drawing import ALONE, PREDICTED, Canvas, Drawing, Look, guide, required_analysis
+from seqgd.report.drawing import (
+    ALONE,
+    PREDICTED,
+    WITH_SPREAD,
+    Canvas,
+    Drawing,
+    Look,
+    guide,
+    required_analysis,
+)
 from seqgd.report.lettering import typeset
 
 _RATE = "ln²J / J²"
 
 
 def squared_error(run: Results) -> float:
-    """‖w − w⋆‖² at the end."""
+    """Return ‖w − w⋆‖² at the end of the run; for a mean path, what is expected of a seed."""
     if "distance_squared" not in run.last_measures:
         regime = required_analysis(run).regime
         raise InputError(f"There is no known w⋆ to measure an error from: the regime is {regime}.")
-    return run.last_measures["distance_squared"]
+    return run.last_measures["expected_distance_squared"]
 
 
 def horizon(
@@ -39,8 +51,11 @@ def horizon(
     ax.set_xlabel(typeset("horizon $J$"))
     scales.log_axis(ax, r"$\Vert w - w^\star \Vert^2$")
     (line,) = ax.plot(cycles, errors, marker="o", markersize=4, **look.line("error at the end"))
-    ax.plot(cycles[far], errors[far], "o", color=line.get_color(), markersize=4, mfc="white")
-    handles = [line]
+    hollow: dict[str, Any] = {"marker": "o", "markersize": 4, "mfc": "white", "linestyle": "none"}
+    ax.plot(cycles[far], errors[far], color=line.get_color(), **hollow)
+    handles, averaged = [line], any(on_mean_path(run.outcome) for run in runs)
+    if averaged:
+        handles.append(Line2D([], [], color=style.INK, label=WITH_SPREAD, **hollow))
     if _RATE not in ax.get_legend_handles_labels()[1]:
         last = np.flatnonzero(np.isfinite(errors))[-1]
         between = np.geomspace(max(cycles[0], 3), max(cycles[last], 3))  # It peaks at J = e.
@@ -50,4 +65,6 @@ def horizon(
     caption = "Each point is a run of its own. The paper's rate is drawn through the last one."
     if far.any():
         caption += " Hollow points were fast-forwarded."
+    if averaged:
+        caption += " In a drawn order they add the seeds' spread to the mean path's error."
     return Drawing(ax, "Error at each horizon", caption)

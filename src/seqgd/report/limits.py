@@ -11,6 +11,7 @@ from seqgd.report import scales, style
 from seqgd.report.drawing import (
     ALONE,
     MEAN_PATH,
+    WITH_SPREAD,
     Canvas,
     Drawing,
     Look,
@@ -20,26 +21,33 @@ from seqgd.report.drawing import (
     same_view,
 )
 from seqgd.report.lettering import typeset
+from seqgd.theory.trajectory import expected_angles
 from seqgd.utils.arrays import Floats
 from seqgd.utils.tables import number
 
+_RHO = "ρ = w − ln(KJ)·ŵ"
+
 
 def direction(run: Results, canvas: Canvas, *, look: Look = ALONE) -> Drawing:
-    """The angle to ŵ or to û; or, where the loss has a minimizer, the distance to it."""
+    """Draw the angle to ŵ or to û; or, where the loss has a minimizer, the distance to it.
+
+    A mean path comes far closer to its limit than any seed does, so its spread is added.
+    """
     analysis, series = required_analysis(run), Series.of(run, start=True)
-    measures = run.findings.columns(replace(run.outcome, records=series.records))
-    series, forecast = series.only(slice(1, None)), None
-    spread = None if series.spreads is None else series.spreads[:, 0]
+    measures, forecast = run.findings.columns(replace(run.outcome, records=series.records)), None
+    spread = np.zeros(len(series.cycles)) if series.spreads is None else series.spreads.weights
     if "angle" in measures and "penalized_distance_squared" not in measures:
-        values, label = np.degrees(measures["angle"]), r"angle to $\hat w$ (degrees)"
-        title = "Angle to the joint max-margin direction"
+        norms = _norms(series.records["weights"])
+        values = np.degrees(expected_angles(measures["angle"], spread, norms))
+        spread = np.degrees(np.arctan2(spread, norms))
+        label, title = r"angle to $\hat w$ (degrees)", "Angle to the joint max-margin direction"
         caption = "For a small enough step it tends to zero, but perhaps as slowly as 1 / ln J."
         if analysis.drift_direction is not None:
             label, title = r"angle to $\hat u$ (degrees)", "Angle to the direction of growth"
             caption = "Part of the weights settles, and the rest grows like ln J along û."
-        spread = None if spread is None else np.degrees(spread / _norms(series.records["weights"]))
     else:
-        squares = measures.get("penalized_distance_squared", measures.get("distance_squared"))
+        squares = measures.get("expected_distance_squared")
+        squares = measures.get("penalized_distance_squared", squares)
         if squares is None:
             raise InputError(
                 f"There is no known limit to compare with: the regime is {analysis.regime}."
@@ -50,7 +58,7 @@ def direction(run: Results, canvas: Canvas, *, look: Look = ALONE) -> Drawing:
         if analysis.limit_cycle is not None:
             forecast = float(np.linalg.norm(analysis.limit_cycle.offset))
             caption += f" seqgd forecasts that cycles come to end {number(forecast)} from it."
-    start, values = values[0], values[1:]
+    start, values, series = values[0], values[1:], series.only(slice(1, None))
     if not np.isfinite(values).any():
         raise InputError("The weights have no direction: they are zero, or have overflowed.")
 
@@ -62,10 +70,13 @@ def direction(run: Results, canvas: Canvas, *, look: Look = ALONE) -> Drawing:
         scales.log_axis(ax, label)
         values = scales.positive(values)
     line = series.trace(ax, values, **look.line("stepped"))
-    handles: list[Artist] = [line, *series.key()]
-    if spread is not None:
-        handles.append(series.band(ax, line, values, spread))
-        caption += MEAN_PATH
+    handles: list[Artist] = [line, *series.key(WITH_SPREAD)]
+    if series.spreads is not None:
+        handles.append(series.band(ax, line, values, spread[1:]))
+        caption += (
+            " The dashes are what a seed is expected to reach, as a root mean square: the mean "
+            "path over all orders, together with the seeds' spread about it."
+        )
     if forecast:
         level = series.cycles[[0, -1]], [forecast] * 2
         handles.append(guide(ax, *level, label="forecast", **look.predicted(line)))
@@ -77,10 +88,10 @@ def direction(run: Results, canvas: Canvas, *, look: Look = ALONE) -> Drawing:
 
 
 def residual(run: Results, canvas: Canvas, *, look: Look = ALONE) -> Drawing:
-    """What is left of w once its growth along ŵ is taken out, beside ‖w‖.
+    """Draw what is left of w once its growth along ŵ is taken out, beside ‖ρ‖ and ‖w‖.
 
     The paper's ρ = w − ln(KJ)·ŵ holds the constant ln η · ŵ, which at a small step dwarfs the
-    rest. So η goes inside the logarithm, and nothing is taken out before ηKJ reaches 1.
+    rest. So the main curve has η inside the logarithm, and takes nothing out before ηKJ reaches 1.
     """
     target, spec = required_analysis(run).max_margin_weights, run.outcome.spec
     if target is None or spec.steps is None:
@@ -88,19 +99,24 @@ def residual(run: Results, canvas: Canvas, *, look: Look = ALONE) -> Drawing:
     series = Series.of(run, whole_cycles=True)
     weights = series.records["weights"]
     step = spec.steps if spec.step_size is None else spec.stage_step
-    growth = np.log(np.maximum(step * series.cycles, 1))
-    left = [np.linalg.norm(w - by * target.ravel()) for w, by in zip(weights, growth, strict=True)]
-    values = scales.signed(left)
+    values = _residual_norms(weights, np.log(np.maximum(step * series.cycles, 1)), target)
+    rho = _residual_norms(weights, np.log(spec.steps * series.cycles), target)
 
     ax = canvas()
     scales.cycle_axis(ax, compress_to=series.cycles[-1])
     ax.set_ylabel("norm of the residual" if look.overlaid else "norm")
-    name = "w − ln(KJ)·ŵ" if spec.step_size is None else "w − ln(ηKJ)·ŵ"
+    name = _RHO if spec.step_size is None else "w − ln(ηKJ)·ŵ"
     line = series.trace(ax, values, zorder=3, **look.line(name))
     handles: list[Artist] = [line]
-    caption = "For a small enough step, the residual stays bounded while w grows."
+    caption = f"For a small enough step, ρ stays bounded while w grows. ‖ρ‖ ends at {rho[-1]:.4g}."
+    if not look.overlaid and spec.step_size is not None:
+        handles.insert(0, series.trace(ax, rho, label=_RHO, color=style.ORANGE))
+        caption += (
+            " It holds the constant ln η · ŵ. Without that, which makes step sizes comparable, "
+            f"the residual ends at {values[-1]:.4g}."
+        )
     if series.spreads is not None:
-        handles.append(series.band(ax, line, values, series.spreads[:, 0]))
+        handles.append(series.band(ax, line, values, series.spreads.weights))
         caption += MEAN_PATH
     if not look.overlaid:
         norms = scales.signed(_norms(weights))
@@ -112,6 +128,12 @@ def residual(run: Results, canvas: Canvas, *, look: Look = ALONE) -> Drawing:
     ax.autoscale_view()
     style.legend(ax, [*handles, *series.key()], look.legend)
     return Drawing(ax, "The residual", caption)
+
+
+def _residual_norms(weights: Floats, growth: Floats, target: Floats) -> Floats:
+    """Return ‖w − growth·ŵ‖ for each record, one at a time, since a wide model's are large."""
+    pairs = zip(weights, growth, strict=True)
+    return scales.signed([np.linalg.norm(w - factor * target.ravel()) for w, factor in pairs])
 
 
 def _norms(weights: Floats) -> Floats:

@@ -40,7 +40,16 @@ _OWN_SIZES = {"xtick.labelsize": 9, "ytick.labelsize": 9}
 LETTER = 0.58
 """The width of a typical letter, as a share of the font's size."""
 _LETTERS_A_HANDLE = 5
-_KEYS = ("forecast", "expected", "fast-forwarded", "mean path", "± spread", "ln²J / J²")
+_KEYS = (
+    "forecast",
+    "expected",
+    "fast-forwarded",
+    "mean path",
+    "mean path + spread",
+    "± spread",
+    "ln²J / J²",
+)
+"""The labels that explain a kind of line and name no run. A legend lists them last."""
 
 
 @contextmanager

@@ -5,12 +5,15 @@ from collections.abc import Iterator, Sequence
 
 from seqgd.engine.plan import Plan
 from seqgd.engine.recorder import resolved_forgetting
+from seqgd.findings import mean_path_spreads, on_mean_path
 from seqgd.measures.results import Results
 from seqgd.outcome import Provenance
 from seqgd.report.answer import (
     answer,
     applicable,
     coefficient_rows,
+    expected_degrees,
+    expected_distance,
     keeps_growing,
     pooled_model,
     reached,
@@ -35,7 +38,8 @@ def summarize(run: Results, provenance: Provenance | None = None) -> TextReport:
     claims: list[str | TextTable] = [no_verdicts(run)]
     if findings.analysis is not None and verdicts:
         rows = [(each.statement, each.verdict) for each in verdicts]
-        header = ("Claim (a finite run proves no limit)", "Verdict")
+        judged = "Verdict on the mean path" if on_mean_path(run.outcome) else "Verdict"
+        header = ("Claim (a finite run proves no limit)", judged)
         claims = [findings.analysis.summary, TextTable(rows, header)]
     numbers = [task_table(run), TextTable([*result_rows(run), *setup_rows(run, provenance)])]
     if verdicts_lead(run):
@@ -59,7 +63,8 @@ def no_verdicts(run: Results) -> str:
 
 def coefficients_note(run: Results) -> str:
     classes = run.outcome.plan.classes
-    text = "Coefficients are in the data's own units"
+    subject = "The mean path's coefficients" if on_mean_path(run.outcome) else "Coefficients"
+    text = f"{subject} are in the data's own units"
     if len(classes.values) == 2:
         favoured = listed(classes.groups[1]) if classes.groups else quoted(classes.values[1])
         text += f", and a positive one favours {favoured}"
@@ -135,7 +140,7 @@ def result_rows(run: Results) -> list[tuple[str, str]]:
     rows = [
         ("Status", f"{status} after {counted(outcome.cycles, 'cycle')}"),
         *_forward_rows(run),
-        ("Loss", number(last["loss"])),
+        ("Loss", _loss_text(run, last["loss"])),
         *_forgetting_rows(run),
         ("Accuracy", accuracy),
         (
@@ -145,11 +150,25 @@ def result_rows(run: Results) -> list[tuple[str, str]]:
     ]
     analysis = run.findings.analysis
     if (target := pooled_model(run)) is not None:
-        rows.append(("Distance to w⋆", number(math.dist(outcome.weights.flat, target.flat))))
+        title, text = "Distance to w⋆", number(expected_distance(run, target))
+        recorded = number(math.dist(outcome.weights.flat, target.flat))
     elif analysis is not None and "angle" in last:
-        limit = "ŵ" if analysis.drift_direction is None else "û"
-        rows.append((f"Angle to {limit}", f"{number(math.degrees(last['angle']))}°"))
-    return rows
+        title = "Angle to ŵ" if analysis.drift_direction is None else "Angle to û"
+        text = f"{number(expected_degrees(run))}°"
+        recorded = f"{number(math.degrees(last['angle']))}°"
+    else:
+        return rows
+    if on_mean_path(outcome):
+        text += f" expected of a seed; {recorded} on the mean path"
+    return [*rows, (title, text)]
+
+
+def _loss_text(run: Results, loss: float) -> str:
+    if not on_mean_path(run.outcome):
+        return number(loss)
+    gap = number(loss * mean_path_spreads(run.outcome).loss[-1], 2)
+    relation = "differs by" if pooled_model(run) is None else "is higher by"
+    return f"{number(loss)} on the mean path; a seed's {relation} about {gap}"
 
 
 def _forgetting_rows(run: Results) -> Iterator[tuple[str, str]]:

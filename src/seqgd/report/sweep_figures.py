@@ -1,6 +1,7 @@
 """A sweep's figures, drawn from its table alone. A band is over seeds, and never another axis."""
 
 import os
+import textwrap
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -10,16 +11,36 @@ import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
+from numpy.typing import NDArray
 
 from seqgd.errors import InputError
-from seqgd.measures.cells import MEASURES, SEEDS, axes_of, last_rows, read_table, texts
+from seqgd.measures.cells import (
+    MEASURES,
+    SEEDS,
+    axes_of,
+    is_mean_path,
+    last_rows,
+    read_table,
+    texts,
+)
 from seqgd.report import lettering, scales, style
-from seqgd.report.drawing import Canvas, Drawing
+from seqgd.report.drawing import WITH_SPREAD, Canvas, Drawing
 from seqgd.report.gallery import Figures
+from seqgd.theory.trajectory import expected_angles
 from seqgd.utils.arrays import Floats
 from seqgd.utils.text import listed, quoted
 
-_NAMES = {**MEASURES, "angle": "angle to the max-margin direction"}
+_TITLES = {
+    **MEASURES,
+    "angle": "angle to the limiting direction",
+    "expected_distance_squared": "expected squared distance to the pooled model",
+}
+"""The measures that a page draws, with the titles of their figures."""
+_AXIS_LABELS = {
+    **MEASURES,
+    "angle": "angle (degrees)",
+    "expected_distance_squared": "expected ‖w − w⋆‖²",
+}
 _BAND = (0.1, 0.9)
 
 
@@ -29,7 +50,8 @@ def sections(table: pl.DataFrame) -> dict[str, Figures]:
     for x in _horizontals(table):
         shown = _finished(table, x)
         # What never varies, as an accuracy of 1 often does not, is left to the table.
-        varying = [y for y in _NAMES if y in shown.columns and shown[y].drop_nulls().n_unique() > 1]
+        present = [y for y in _TITLES if y in shown.columns]
+        varying = [y for y in present if shown[y].drop_nulls().n_unique() > 1]
         if varying:
             found["Over the cycles" if x == "cycle" else f"By {x}"] = {
                 f"{y}-by-{x}": partial(sweep, table, style.new_axes, x=x, y=y) for y in varying
@@ -53,7 +75,8 @@ def sweep(
     """
     table = read_table(Path(table)) if isinstance(table, str | os.PathLike) else table
     x = _checked(table, x, y)
-    frame = _finished(table, x).filter(pl.col(y).is_not_null())
+    frame = _finished(table.with_columns(mean_path=is_mean_path(table)), x)
+    frame, y, key = _as_drawn(frame.filter(pl.col(y).is_not_null()), y)
     if frame.is_empty():
         raise InputError(f"No finished cell has a value of {y} to draw against {x}.")
     lines: list[str] = []
@@ -71,6 +94,7 @@ def sweep(
         low=values.quantile(_BAND[0], "linear"),
         middle=values.median(),
         high=values.quantile(_BAND[1], "linear"),
+        mean_path=pl.col("mean_path").any(),
     )
     ax, levels = canvas((5.2, 3.6)), frame[x].unique(maintain_order=True).to_list()
     scale = _x_scale(x, levels)
@@ -86,12 +110,48 @@ def sweep(
             at = [levels.index(level) + 0.1 * (index - (len(groups) - 1) / 2) for level in at]
         line = _band(ax, at, group, color or style.PALETTE[look], joined=scale != "named")
         line.set(marker=style.MARKERS[look], label=", ".join([label, *own] if label else own))
-        handles += [line] if label or own else []
+        if label or own:
+            handles.append(line)
+        _hollow(ax, line, group["mean_path"].to_numpy())
+    if bands["mean_path"].any():
+        handles.append(Line2D([], [], c=style.INK, ls="none", marker="o", mfc="white", label=key))
     _x_axis(ax, x, levels, scale, held)
     style.legend(ax, handles, legend, ", ".join(lines) or None)
     seeds = [name for name in _varied(frame) if name in SEEDS and name != x]
-    title = _NAMES.get(y, y)
-    return Drawing(ax, title[0].upper() + title[1:], _caption(seeds, held))
+    title, caption = _TITLES.get(y, y), _caption(seeds, held)
+    if bands["mean_path"].any():
+        caption += f" Hollow points are the {key}, and not runs of their own seeds."
+    return Drawing(ax, title[0].upper() + title[1:], caption)
+
+
+def _as_drawn(frame: pl.DataFrame, y: str) -> tuple[pl.DataFrame, str, str]:
+    """Return the rows, the column to draw in place of `y`, and the legend's name for a mean path.
+
+    Angles become degrees. The angle and the distance of a mean path gain the seeds' spread,
+    without which they would beat every real run.
+    """
+    adds_spread = "spread" in frame.columns and frame["mean_path"].any()
+    if y == "angle":
+        angle = frame["angle"].to_numpy()
+        if adds_spread:
+            spread, weight_norm = frame.select("spread", "weight_norm").to_numpy().T
+            angle = expected_angles(angle, spread, weight_norm)
+        frame = frame.with_columns(angle=np.degrees(angle))
+    elif y == "distance_squared" and adds_spread and "expected_distance_squared" in frame.columns:
+        y = "expected_distance_squared"
+    if adds_spread and y in ("angle", "expected_distance_squared"):
+        return frame, y, WITH_SPREAD
+    return frame, y, "mean path"
+
+
+def _hollow(ax: Axes, line: Line2D, on_mean_path: NDArray[np.bool_]) -> None:
+    """Cover each marker of `line` that is of a mean path with a hollow one."""
+    marked = np.zeros(len(on_mean_path), dtype=bool)
+    marked[:: line.get_markevery()] = True
+    marked[-1] = True
+    if on_mean_path.any():
+        x, y = np.asarray(line.get_xydata())[marked & on_mean_path].T
+        ax.scatter(x, y, s=30, marker=line.get_marker(), fc="white", ec=line.get_color(), zorder=3)
 
 
 def _checked(table: Any, x: str | None, y: str) -> str:
@@ -149,7 +209,10 @@ def _band(ax: Axes, at: Sequence[float], group: pl.DataFrame, color: Any, joined
 
 def _y_axis(ax: Axes, measure: str, bands: Floats) -> None:
     """Logarithmic if the values span decades, on both sides of zero if need be."""
-    label, values = _NAMES.get(measure, measure), bands[np.isfinite(bands)]
+    label, values = _AXIS_LABELS.get(measure, measure), bands[np.isfinite(bands)]
+    letters = max(12, int(style.room(ax)[1] / (style.LETTER * style.points("axes.labelsize"))))
+    if len(label) > letters:
+        label = textwrap.fill(label.replace("_", " "), letters, break_long_words=False)
     sizes = np.abs(values[values != 0])
     if "accuracy" in measure or not len(sizes) or sizes.max() < 20 * sizes.min():
         ax.set_ylabel(label)

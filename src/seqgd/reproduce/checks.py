@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from seqgd.engine.recorder import Records
-from seqgd.reproduce.results import Check
+from seqgd.reproduce.results import AngleCheck, Check
 from seqgd.run import Run, outcome_of, results_of
 from seqgd.theory.results import CONSISTENT, NOT_APPLICABLE, Analysis
 from seqgd.theory.trajectory import angles
@@ -43,7 +43,7 @@ def limits(name: str, runs: Sequence[Run], analysis: Analysis) -> list[Check]:
             paces.min(),
             at_least=0.95,
         ),
-        Check(
+        AngleCheck(
             f"{name}.direction",
             "The weights turn toward ŵ",
             "last angle, in radians",
@@ -58,6 +58,20 @@ def limits(name: str, runs: Sequence[Run], analysis: Analysis) -> list[Check]:
             at_most=0.02,
         ),
     ]
+
+
+def starts_elsewhere(name: str, run: Run, target: Floats) -> Check:
+    """Check that the weights do not point along ŵ from the outset, which would show no turning."""
+    records = outcome_of(run).records
+    after_one_cycle = records["weights"][records["cycle"] == 1][:1]
+    return AngleCheck(
+        f"{name}.first_direction",
+        "The weights begin far from ŵ, so they have to turn",
+        "angle after one cycle, in radians",
+        angles(after_one_cycle, target)[0],
+        at_least=10 * NEAR,
+        source="seqgd",
+    )
 
 
 def verdicts(name: str, run: Run) -> Check:

@@ -12,7 +12,7 @@ from seqgd.report.drawing import PREDICTED, Drawing, Series, guide
 from seqgd.report.figures import draw
 from seqgd.reproduce import checks
 from seqgd.reproduce.examples import STEPS, Example
-from seqgd.reproduce.results import Check, Section, panel, panels_of
+from seqgd.reproduce.results import AngleCheck, Check, Section, panel, panels_of
 from seqgd.run import outcome_of, results_of
 from seqgd.theory.trajectory import angles
 from seqgd.utils.arrays import Floats
@@ -26,7 +26,7 @@ def convergence(title: str, example: Example) -> Section:
     """Sequential GD, beside each task alone, pooled GD and Sequential Max-Margin."""
     run, alone, pooled = example.run, example.alone(), example.pooled()
     projected = sequential_max_margin(
-        example.tasks, cycles=_PROJECTION_CYCLES, intercept=example.intercept
+        example.tasks, cycles=_PROJECTION_CYCLES, intercept=example.intercept, start=example.start
     )
     tasks = len(example.tasks.names)
     text = (
@@ -37,6 +37,7 @@ def convergence(title: str, example: Example) -> Section:
     )
     found = [
         *checks.limits(example.name, [run], example.analysis),
+        checks.starts_elsewhere(example.name, run, _target(example)),
         checks.verdicts(example.name, run),
         *baseline_checks(example, alone, pooled, projected),
     ]
@@ -103,21 +104,21 @@ def baseline_checks(
     last_cycle = projected[-len(alone) - 1 :]
     moving = np.linalg.norm(last_cycle - last, axis=1).max() / np.linalg.norm(last)
     return [
-        Check(
+        AngleCheck(
             f"{name}.alone_own",
             "Each task alone turns toward its own direction",
             "largest last angle to it, in radians",
             own,
             at_most=3 * checks.NEAR,
         ),
-        Check(
+        AngleCheck(
             f"{name}.alone_joint",
             "No task alone reaches ŵ",
             "smallest last angle, in radians",
             angles(ends, target).min(),
             at_least=10 * checks.NEAR,
         ),
-        Check(
+        AngleCheck(
             f"{name}.pooled",
             "Pooled GD turns toward ŵ",
             "last angle, in radians",
@@ -132,7 +133,7 @@ def baseline_checks(
             at_most=1e-5,
             source="seqgd",
         ),
-        Check(
+        AngleCheck(
             f"{name}.max_margin_elsewhere",
             "Sequential Max-Margin does not reach ŵ",
             "last angle, in radians",

@@ -1,5 +1,6 @@
 """The tasks on which the results are shown."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -23,6 +24,7 @@ class Example:
     tasks: Tasks
     cycles: int
     intercept: bool = False
+    start: Sequence[float] | None = None
 
     @cached_property
     def run(self) -> Run:
@@ -33,6 +35,7 @@ class Example:
             cycles=self.cycles,
             step_size="theory",
             intercept=self.intercept,
+            start=self.start,
             fast_forward=True,
         )
 
@@ -53,8 +56,10 @@ class Example:
 
 
 def crossing() -> Example:
+    """These rows sum to a multiple of ŵ, so only a start other than zero shows any turning."""
     tasks = _signed(A=[[1, 1, 0], [1, -2, 1]], B=[[1, 0, 1], [1, 1, -2]])
-    return Example("crossing", "Two small tasks that one plane separates", tasks, 10**12)
+    about = "Two small tasks that one plane separates, from a start that points away from ŵ"
+    return Example("crossing", about, tasks, 10**12, start=(-1.0, -1.0, 0.0))
 
 
 def opposed() -> Example:

@@ -33,13 +33,32 @@ class Check:
         return bool(self.at_least <= self.value <= self.at_most)
 
     @property
+    def measure_text(self) -> str:
+        return self.measure
+
+    def number_text(self, value: float) -> str:
+        """Write the measured value, or an end of its range, for people to read."""
+        return number(value)
+
+    @property
     def needed(self) -> str:
-        low, high = number(self.at_least), number(self.at_most)
+        low, high = self.number_text(self.at_least), self.number_text(self.at_most)
         if self.at_least == self.at_most:
             return low
         if math.isinf(self.at_least):
             return f"at most {high}"
         return f"at least {low}" if math.isinf(self.at_most) else f"{low} to {high}"
+
+
+class AngleCheck(Check):
+    """A check of an angle, which programs get in radians, and people read in degrees."""
+
+    @property
+    def measure_text(self) -> str:
+        return self.measure.removesuffix(", in radians")
+
+    def number_text(self, value: float) -> str:
+        return f"{number(math.degrees(value), 3)}°"
 
 
 @dataclass(frozen=True)
@@ -67,7 +86,12 @@ class Reproduction:
 
     def text(self) -> TextReport:
         rows = [
-            (check.name, number(check.value), check.needed, "passed" if check.passed else "FAILED")
+            (
+                check.name,
+                check.number_text(check.value),
+                check.needed,
+                "passed" if check.passed else "FAILED",
+            )
             for check in self.checks
         ]
         passed = sum(check.passed for check in self.checks)

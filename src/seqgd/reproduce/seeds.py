@@ -24,7 +24,9 @@ _STEPPED_CYCLES = 10_000
 
 def random_order(title: str, example: Example) -> Section:
     """Many seeds, each stepped. They share the first one's analysis and step size."""
-    in_random_order = partial(train, example.tasks, steps=STEPS, cycles=_CYCLES, order="random")
+    in_random_order = partial(
+        train, example.tasks, steps=STEPS, cycles=_CYCLES, order="random", start=example.start
+    )
     runs = [in_random_order(step_size="theory")]
     step_size, analysis = runs[0].step_size, runs[0].analysis
     assert step_size is not None

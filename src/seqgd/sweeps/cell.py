@@ -11,7 +11,7 @@ from seqgd.engine.plan import Plan
 from seqgd.engine.recorder import resolved_forgetting
 from seqgd.engine.solvers import solver_of
 from seqgd.errors import InputError, RunError, SeqgdWarning
-from seqgd.findings import Findings
+from seqgd.findings import Findings, mean_path_spreads
 from seqgd.measures.history import joint_measures
 from seqgd.measures.metrics import METRICS, accuracy_metrics
 from seqgd.model import Model
@@ -44,7 +44,7 @@ def runs_own_code(settings: Settings) -> bool:
     return not named or callable(settings.step_size) or callable(settings.order)
 
 
-def cell_key(fingerprint: str, settings: Settings) -> str | None:
+def cell_key(fingerprint: str, settings: Settings, keep_weights: bool) -> str | None:
     """Equal only for cells that must give the same result. None if they run a user's code.
 
     Defaults are left out, so that a setting added in a later version changes no key.
@@ -52,7 +52,8 @@ def cell_key(fingerprint: str, settings: Settings) -> str | None:
     if runs_own_code(settings):
         return None
     values = {name: getattr(settings, name) for name in OPTIONS}
-    if settings.order not in ("random", "shuffled") and settings.batch_size is None:
+    drawn = settings.order in ("random", "shuffled")
+    if not drawn and settings.batch_size is None:
         del values["seed"]
     start = values.pop("start")
     changed = {name: value for name, value in values.items() if value != getattr(Settings, name)}
@@ -64,6 +65,10 @@ def cell_key(fingerprint: str, settings: Settings) -> str | None:
         changed["class_weight"] = sorted(settings.class_weight.items(), key=repr)
     if settings.scale == "whiten":  # Release 1.0 whitened the covariance, and has other results.
         changed["scale"] = "whiten the correlation"
+    if settings.fast_forward and drawn:  # Releases up to 1.1 saved a mean path without its spread.
+        changed["fast_forward"] = "with the spread"
+    if keep_weights:
+        changed["keep_weights"] = True
     return digest([fingerprint, changed])
 
 
@@ -87,24 +92,37 @@ def failure(error: Exception | str, status: str = "failed") -> Result:
     return {"status": status, "message": message, "run": {}, "records": {}}
 
 
-def with_theory(saved: Result, sweep_data: SweepData, settings: Settings) -> Result:
-    """A saved result with every column of the analysis. Release 1.0 saved only some of them."""
-    if not settings.analyze or saved["status"] != "finished" or "forecast_loss" in saved["run"]:
+def brought_up_to_date(saved: Result, sweep_data: SweepData, settings: Settings) -> Result:
+    """Return a saved result with the columns that the release which saved it did not have.
+
+    Nothing is trained again. So a column that needs the weights is filled on the last row only,
+    and `method` is null where it was not saved which records were integrated.
+    """
+    if saved["status"] != "finished":
         return saved
+    records, run = dict(saved["records"]), saved["run"]
+    rows = len(records["cycle"])
+    if settings.fast_forward:
+        records.setdefault("method", [None] * rows)
+    if "distance_squared" in records:
+        records.setdefault("expected_distance_squared", records["distance_squared"])
+    if not settings.analyze or "margin_linf" in run:
+        return saved | {"records": records}
     with serial_blas():
         source = sweep_data.source(settings)
         work = Workload.prepare(source, settings)
         spec = training_spec(work.plan, settings.cycles, work.start)
-        if (analysis := _analysis(source, work.plan, spec)) is None:
-            return saved
-    records, last = saved["records"], {}
-    if (weights := saved["run"].get("weights")) is not None:  # Only the last record's are saved.
-        last = trajectory_columns(
-            analysis, spec, np.array(records["cycle"][-1:]), np.array([weights])
+        analysis = _analysis(source, work.plan, spec)
+    if analysis is None:
+        return saved | {"records": records}
+    if run.get("weights") is not None:
+        cycle, min_margin = (
+            np.array(records[name][-1:], float) for name in ("cycle", "min_margin")
         )
-    earlier = [None] * (len(records["cycle"]) - 1)
-    added = {name: earlier + jsonable(values) for name, values in last.items()}
-    return saved | {"run": saved["run"] | jsonable(_theory(analysis)), "records": added | records}
+        last = trajectory_columns(analysis, spec, cycle, np.array([run["weights"]]), min_margin)
+        for name, values in last.items():
+            records.setdefault(name, [None] * (rows - 1) + jsonable(values))
+    return saved | {"run": run | jsonable(_theory(analysis)), "records": records}
 
 
 def _train(sweep_data: SweepData, settings: Settings, monitor: trainer.Monitor | None) -> Result:
@@ -113,7 +131,7 @@ def _train(sweep_data: SweepData, settings: Settings, monitor: trainer.Monitor |
         run = trainer.start(
             source, settings, sweep_data.test, monitor=monitor, prepare=source.workload
         )
-        return _result(outcome_of(run), source)
+        return _result(outcome_of(run), source, sweep_data.keep_weights)
     except RunError as error:
         if error.run is None or error.run.status != "diverged":
             return failure(error)
@@ -124,29 +142,31 @@ def _train(sweep_data: SweepData, settings: Settings, monitor: trainer.Monitor |
         return failure(error)
 
 
-def _result(outcome: Outcome, source: SharedSource) -> Result:
+def _result(outcome: Outcome, source: SharedSource, keep_weights: bool) -> Result:
     records, request, plan = outcome.records, outcome.request, outcome.plan
     columns = {name: records[name] for name in ("cycle", "stage", "step")}
     columns |= joint_measures(records, plan) | {"forgetting": resolved_forgetting(records, plan)}
     whole: dict[str, Any] = {"step_size_used": plan.step_size}
     if outcome.weights.size <= MAX_WEIGHTS:
         whole["weights"] = outcome.weights.ravel()
-    if plan.solver == "newton":
-        solver = solver_of(plan)
-        whole["stop_reason"] = "converged" if solver.converged(outcome.state) else "horizon"
-        whole["error_bound"] = solver.error_bound(outcome.state)
+    if (solver := solver_of(plan)).stops_early:
+        diagnosis = solver.diagnose(outcome.state)
+        whole["stop_reason"] = "converged" if diagnosis.converged else "horizon"
+        whole["error_bound"] = diagnosis.error_bound
     if request.record != "last":
         metrics = accuracy_metrics(outcome)
         whole |= {name: metrics[name] for name in ACCURACY_METRICS}
     if request.analyze and (analysis := _analysis(source, plan, outcome.spec)) is not None:
         columns |= Findings(analysis=analysis).columns(outcome)
         whole |= _theory(analysis)
-    if request.record == "last":
-        columns = {name: values[-1:] for name, values in columns.items()}
-    numbers = np.array(list(columns.values()))
-    lists = dict(
-        zip(columns, np.where(np.isfinite(numbers), numbers, np.array(None)).tolist(), strict=True)
-    )
+    if request.fast_forward:
+        spreads = mean_path_spreads(outcome)
+        columns["method"] = np.where(records["integrated"] > 0, "integrated", "stepped")
+        columns["spread"], whole["loss_spread"] = spreads.weights, spreads.loss[-1]
+    if keep_weights:
+        columns["weights"] = records["weights"]
+    kept = slice(-1, None) if request.record == "last" else slice(None)
+    lists = {name: jsonable(values[kept]) for name, values in columns.items()}
     return {"status": "finished", "message": None, "run": jsonable(whole), "records": lists}
 
 
@@ -160,7 +180,8 @@ def _analysis(source: SharedSource, plan: Plan, spec: TrainingSpec) -> Analysis 
 
 
 def _theory(analysis: Analysis) -> dict[str, Any]:
-    found = {"regime": analysis.regime, "margin": analysis.margin, "forecast_loss": None}
+    found = {name: getattr(analysis, name) for name in ("regime", "margin", "margin_linf")}
+    found["forecast_loss"] = None
     if (forecast := analysis.forecast) is not None:
         each_cycle = forecast.forgetting is not None
         forgetting = forecast.forgetting if each_cycle else forecast.expected_forgetting

@@ -82,19 +82,21 @@ class SharedSource(LocalSource):
 class SweepData:
     """A data set, and its held-out rows. It keeps only its latest preparation, to spare memory."""
 
-    def __init__(self, data: LocalSource, test: LocalSource | None) -> None:
+    def __init__(self, data: LocalSource, test: LocalSource | None, keep_weights: bool) -> None:
         self.data, self.test = data, test
+        self.keep_weights = keep_weights
+        """Whether the result of a cell on this data holds the weights of every record."""
         self.entries = sum(rows.X.size for rows in data._parts)
         self._latest: tuple[list[Any], SharedSource] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SweepData, (self.data, self.test)
+        return SweepData, (self.data, self.test, self.keep_weights)
 
     @classmethod
-    def of(cls, data: DataSource, test: DataSource | None = None) -> Self:
+    def of(cls, data: DataSource, test: DataSource | None, keep_weights: bool) -> Self:
         if not isinstance(data, LocalSource) or not isinstance(test, LocalSource | None):
             raise InputError("A sweep sends the rows itself. Read the files without `scheduler`.")
-        return cls(data, test)
+        return cls(data, test, keep_weights)
 
     def fingerprint(self) -> str:
         parts = [self.data] if self.test is None else [self.data, self.test]

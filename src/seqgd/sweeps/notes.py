@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 import polars as pl
 
 from seqgd.measures.cells import SEEDS
+from seqgd.sweeps.cell import Result
 from seqgd.sweeps.grid import DATA_SEED, Axis, Grid
 from seqgd.sweeps.table import MEASURES
 
@@ -45,6 +46,22 @@ def observed(ends: pl.DataFrame, grid: Grid, idle: Collection[str]) -> Iterator[
                 yield f"The axis {axis.name} had no effect: every value gave the same results."
             elif axis.name not in (*SEEDS, "step_size"):
                 yield from _varying_step(ends, grid, axis)
+
+
+def mean_paths(results: Collection[Result]) -> Iterator[str]:
+    """Say that some cells are not runs of their seeds, and how to compare them with others."""
+    ends = [result for result in results if result["records"].get("spread", [0])[-1] > 0]
+    if ends:
+        loss_spread = max(result["run"]["loss_spread"] for result in ends)
+        yield (
+            f"In {len(ends):,} of {len(results):,} cells, fast_forward follows the mean path over "
+            "all orders, and not the seed's own. That leaves out the noise of the draws, so such a "
+            "cell has no forgetting, and its seeds agree more than real runs do. Its angle and "
+            "distance_squared are smaller than a seed's, and a seed's loss differs by up to about "
+            f"{100 * loss_spread:.2g}%, upward on non-separable tasks. Compare cells by "
+            "expected_distance_squared (with analyze), which adds the square of the column spread, "
+            "or leave out fast_forward."
+        )
 
 
 def _draws(grid: Grid) -> str | None:

@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from seqgd.measures.cells import MEASURES, SEEDS, axes_of, last_rows, read_table, texts
+from seqgd.measures.cells import (
+    MEASURES,
+    SEEDS,
+    axes_of,
+    is_mean_path,
+    last_rows,
+    read_table,
+    texts,
+)
 from seqgd.store.files import write_atomically
 from seqgd.store.folder import REPORT
 from seqgd.sweeps.cache import read_manifest
@@ -18,6 +26,11 @@ if TYPE_CHECKING:
     from seqgd.report.gallery import Figures
 
 _MOST_ROWS = 200
+_UNKNOWN_SPREAD = (
+    "Some cells follow the mean path over all orders, and not their seed's own, so their loss, "
+    "angle and distance can look better than any real run's. The release that wrote this table "
+    "did not save by how much. Run the sweep again to add that."
+)
 
 
 def figures(folder: Path) -> Figures:
@@ -38,10 +51,13 @@ def write_page(folder: Path) -> Path:
     unfinished = ends.filter(pl.col("status") != "finished")
     header = ["cell", *(name for name in axes if ends[name].n_unique() > 1), "status", "message"]
     grid = [(name, _values(ends[name].unique(maintain_order=True))) for name in axes]
+    notes = manifest.get("notes", [])
+    if "spread" not in table.columns and not ends.filter(is_mean_path(ends)).is_empty():
+        notes.append(_UNKNOWN_SPREAD)
     page = html.render(
         "sweep.html",
         tally=tally(ends),
-        notes=manifest.get("notes", []),
+        notes=notes,
         settings=TextTable([*grid, *manifest.get("fixed", {}).items()]),
         sections={title: Gallery.of(part) for title, part in sections(table).items()},
         medians=medians(ends, _MOST_ROWS),
@@ -62,7 +78,11 @@ def medians(ends: pl.DataFrame, most: int) -> list[str | TextTable]:
     """A sentence, and a table of the medians over the seeds, of at most `most` rows."""
     factors = [name for name in axes_of(ends) if name not in SEEDS]
     measures = [name for name in MEASURES if name in ends.columns]
-    finished = pl.format("{} of {}", (pl.col("status") == "finished").sum(), pl.len())
+    if "expected_distance_squared" in ends.columns and ends["expected_distance_squared"].count():
+        measures.append("expected_distance_squared")
+    ends = ends.with_columns(mean_path=is_mean_path(ends))
+    remark = pl.when(pl.col("mean_path").any()).then(pl.lit(" (mean path)")).otherwise(pl.lit(""))
+    finished = pl.format("{} of {}{}", (pl.col("status") == "finished").sum(), pl.len(), remark)
     summary = ends.group_by(factors or pl.lit(0), maintain_order=True).agg(
         finished.alias("finished"), *(pl.col(name).median() for name in measures)
     )

@@ -14,7 +14,8 @@ from seqgd.sweeps.data import SweepData
 from seqgd.sweeps.grid import DATA, DATA_SEED, Grid, keywords_of, require_known
 from seqgd.sweeps.sweeping import SweepSpec
 from seqgd.training.inputs import open_files, open_test
-from seqgd.training.source import LocalSource
+from seqgd.training.source import DataSource, LocalSource
+from seqgd.utils.options import switch
 from seqgd.utils.text import quoted
 
 _SOURCES = ["files", "generator"]
@@ -22,9 +23,13 @@ _FILE_KEYS = ["files", "test", *READING]
 _LIST_KEYS = ("files", "test", *(name for name in READING if READING[name].kind is list))
 
 
-def read_spec(path: Path) -> SweepSpec:
-    """Paths in the file are relative to the file."""
+def read_spec(path: Path, keep_weights: bool = False) -> SweepSpec:
+    """Read a sweep from a TOML file, in which paths are relative to the file.
+
+    The weights of every record are kept if either `keep_weights` or the file asks for that.
+    """
     data, train, axes = _tables(path)
+    keep_weights |= switch("keep_weights", train.pop("keep_weights", False))
     make = _generator(data.pop("generator")) if "generator" in data else None
     keys = _FILE_KEYS if make is None else keywords_of(make) or []
     if make is None and "files" not in data and DATA + "files" not in axes:
@@ -49,8 +54,8 @@ def read_spec(path: Path) -> SweepSpec:
 
     def sweep_data(**arguments: Any) -> SweepData:
         if make is None:
-            return _from_files(path.parent, **data, **arguments)
-        return SweepData(LocalSource(make(**data, **arguments)), None)
+            return SweepData.of(*_from_files(path.parent, **data, **arguments), keep_weights)
+        return SweepData(LocalSource(make(**data, **arguments)), None, keep_weights)
 
     tested = "test" in data or DATA + "test" in axes
     described = data if make is None else {"generator": make.__name__, **data}
@@ -109,8 +114,10 @@ def _paths(names: Any, folder: Path) -> list[Path]:
     return [folder / Path(name).expanduser() for name in names]
 
 
-def _from_files(folder: Path, files: Any, test: Any = None, **flags: Any) -> SweepData:
+def _from_files(
+    folder: Path, files: Any, test: Any = None, **flags: Any
+) -> tuple[DataSource, DataSource | None]:
     options = ReadOptions(**flags)
     data = open_files(_paths(files, folder), options)
     held_out = None if test is None else _paths(test, folder)
-    return SweepData.of(data, open_test(held_out, options, data))
+    return data, open_test(held_out, options, data)

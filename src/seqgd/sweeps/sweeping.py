@@ -16,7 +16,7 @@ from seqgd.errors import InputError, SeqgdWarning
 from seqgd.measures.cells import last_rows
 from seqgd.sweeps import notes, page
 from seqgd.sweeps.cache import Cache, open_cache, publish
-from seqgd.sweeps.cell import Result, cell_key, failure, with_theory
+from seqgd.sweeps.cell import Result, brought_up_to_date, cell_key, failure
 from seqgd.sweeps.data import SweepData, preparation
 from seqgd.sweeps.dispatch import Dispatcher, Job
 from seqgd.sweeps.grid import Grid, Place, keywords_of, text_of
@@ -24,7 +24,7 @@ from seqgd.sweeps.pools import DaskPool, LocalPool, WorkerPool
 from seqgd.sweeps.table import sweep_table
 from seqgd.training.inputs import TasksLike, as_source, held_out
 from seqgd.training.trainer import Monitor
-from seqgd.utils.options import whole_number
+from seqgd.utils.options import switch, whole_number
 
 
 def sweep(
@@ -36,6 +36,7 @@ def sweep(
     out: str | os.PathLike[str] | None = None,
     workers: int | None = None,
     scheduler: Any = None,
+    keep_weights: bool = False,
     **settings: Any,
 ) -> pl.DataFrame:
     """Train once for every combination of the values in `grid`, and return one table.
@@ -61,6 +62,9 @@ def sweep(
         How many cells this machine trains at once. By default, one a core.
     scheduler : str, Client or cluster, optional
         A Dask scheduler, whose workers train the cells instead.
+    keep_weights : bool, default=False
+        Put the weights on every row of the table, however many they are, so that any measure of
+        them can be computed afterwards. By default only a cell's last row has them.
     **settings
         Options of `train` that all cells share. Here `record` is "last" and `analyze` is False,
         unless they are given. ``seed="data.seed"`` gives each data set an order of its own.
@@ -75,7 +79,8 @@ def sweep(
     -----
     SeqgdWarning
         If an axis has no effect, if all values of ``data.seed`` share one random order, if the
-        "auto" step size varies along an axis, or if a cell does not finish.
+        "auto" step size varies along an axis, if a cell follows the mean path over all orders in
+        place of its seed's own, or if a cell does not finish.
 
     See Also
     --------
@@ -91,8 +96,9 @@ def sweep(
 
     def sweep_data(**arguments: Any) -> SweepData:
         data = as_source(tasks(**arguments) if callable(tasks) else tasks)
-        return SweepData.of(data, held_out(test, data, unknown))
+        return SweepData.of(data, held_out(test, data, unknown), keep_weights)
 
+    keep_weights = switch("keep_weights", keep_weights)
     checked = Grid.of(grid, settings, keywords_of(tasks) if callable(tasks) else ())
     study = SweepSpec(checked, sweep_data, test is not None)
     return carry_out(study, None if out is None else Path(out), workers, scheduler).table
@@ -138,7 +144,7 @@ def carry_out(
         cache.flush()
         table = sweep_table(grid, tally.results, study.tested)
         ends = last_rows(table)
-        observed = list(notes.observed(ends, grid, idle))
+        observed = [*notes.observed(ends, grid, idle), *notes.mean_paths(tally.results.values())]
         if out is not None:
             publish(out, table, _description(study, [*foreseen, *observed]))
             page.write_page(out)
@@ -194,10 +200,11 @@ class _Tally:
             except InputError as error:
                 self.results[place] = failure(error)
                 continue
-            key = cell_key(fingerprint, settings)
+            key = cell_key(fingerprint, settings, sweep_data.keep_weights)
             self._keys.add(key)
             if key is not None and key in self._cache.saved:
-                self.results[place] = with_theory(self._cache.saved[key], sweep_data, settings)
+                saved = self._cache.saved[key]
+                self.results[place] = brought_up_to_date(saved, sweep_data, settings)
                 self.reused += 1
             else:
                 job = jobs.setdefault(key or place, Job(sweep_data, settings, key, []))

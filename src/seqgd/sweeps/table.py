@@ -9,8 +9,17 @@ from seqgd.sweeps.cell import ACCURACY_METRICS, Result
 from seqgd.sweeps.grid import Axis, Grid, Place
 
 MEASURES = ("loss", "forgetting", "accuracy", "test_accuracy", "min_margin", "weight_norm")
-_TRAJECTORY = ("angle", "rho_norm", "distance_squared")
-_THEORY = ("regime", "margin", "forecast_loss", "forecast_forgetting")
+_TRAJECTORY = (
+    "angle",
+    "rho_norm",
+    "distance_squared",
+    "expected_distance_squared",
+    "margin_ratio",
+    "margin_ratio_linf",
+)
+_THEORY = ("regime", "margin", "margin_linf", "forecast_loss", "forecast_forgetting")
+_UNLESS_FAST_FORWARDED = {"method": "stepped", "spread": 0.0}
+"""The values of a finished cell in the columns that only a fast-forwarded cell saves."""
 _ALIGNMENT = ("alignment_positive", "alignment_negative")
 
 
@@ -19,6 +28,7 @@ def sweep_table(grid: Grid, results: Mapping[Place, Result], tested: bool) -> pl
     analysed, recorded = any(grid.values("analyze")), set(grid.values("record")) != {"last"}
     by_record = ["cycle", "stage", "step"]
     by_record += [name for name in MEASURES if tested or name != "test_accuracy"]
+    by_record += _UNLESS_FAST_FORWARDED
     by_record += _TRAJECTORY if analysed else ()
     by_record += ["penalized_distance_squared"] * (analysed and any(grid.values("l2")))
     by_run = ["step_size_used", *((*_THEORY, *_ALIGNMENT) if analysed else ())]
@@ -35,13 +45,14 @@ def sweep_table(grid: Grid, results: Mapping[Place, Result], tested: bool) -> pl
         same |= {"cell": cell, "status": result["status"], "message": result["message"]}
         for name, value in (same | {name: run.get(name) for name in by_run}).items():
             columns[name] += [value] * rows
+        defaults = _UNLESS_FAST_FORWARDED if result["status"] == "finished" else {}
         for name in by_record:
-            columns[name] += records.get(name, [None] * rows)
+            columns[name] += records.get(name, [defaults.get(name)] * rows)
         for name in at_end:
-            columns[name] += [None] * (rows - 1) + [run.get(name)]
+            columns[name] += records.get(name, [None] * (rows - 1) + [run.get(name)])
 
     types: dict[str, Any] = dict.fromkeys(columns, pl.Float64)
-    types |= dict.fromkeys(("status", "message", "regime", "stop_reason"), pl.String)
+    types |= dict.fromkeys(("status", "message", "method", "regime", "stop_reason"), pl.String)
     types |= {"cell": pl.Int64, "weights": pl.List(pl.Float64)}
     types |= {axis.column: _type(axis) for axis in grid.axes}
     return pl.DataFrame(columns, schema={name: types[name] for name in columns})

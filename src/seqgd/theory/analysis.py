@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from seqgd.theory import step_sizes
+from seqgd.theory import linf_margin, step_sizes
 from seqgd.theory.limit_cycle import forecast_limit_cycle
 from seqgd.theory.partition import drift_direction
 from seqgd.theory.problem import Problem
@@ -31,8 +31,11 @@ MAX_OWN_WEIGHTS = 2_000_000
 """Tasks × columns, past which the tasks' own max-margin weights are left out."""
 
 
-def analyze(problem: Problem, spec: TrainingSpec) -> Analysis:
-    """The regime, and each result that applies to it."""
+def analyze(problem: Problem, spec: TrainingSpec, asked: bool = True) -> Analysis:
+    """Find the regime, and each result that applies to it.
+
+    An analysis that the user has not `asked` for finds the ℓ∞ margin only where that is quick.
+    """
     finding = problem.finding
     certificate = finding.certificate
     analysis = Analysis(
@@ -52,7 +55,7 @@ def analyze(problem: Problem, spec: TrainingSpec) -> Analysis:
         analysis = _noting(analysis, f"No tables of pairs past {MAX_PAIRED_TASKS} tasks.")
     with serial_blas():
         if finding.regime == SEPARABLE:
-            analysis = _separable(analysis, problem, spec)
+            analysis = _with_linf_margin(_separable(analysis, problem, spec), problem, asked)
         elif finding.regime == NON_SEPARABLE:
             analysis = _non_separable(analysis, problem, spec)
         elif finding.regime == PARTLY_SEPARABLE:
@@ -78,6 +81,16 @@ def _separable(analysis: Analysis, problem: Problem, spec: TrainingSpec) -> Anal
         covered = bound is not None and spec.step_size is not None and spec.step_size < bound
         analysis = replace(analysis, step_size_bounds=bounds, step_size_covered=bool(covered))
     return _late_training(_each_task_alone(analysis, problem, found), problem, spec, found)
+
+
+def _with_linf_margin(analysis: Analysis, problem: Problem, asked: bool) -> Analysis:
+    if analysis.margin is None or not problem.is_binary:
+        return analysis
+    max_work = linf_margin.MAX_WORK if asked else linf_margin.MAX_UNASKED_WORK
+    try:
+        return replace(analysis, margin_linf=problem.linf_margin(max_work))
+    except Undecided as reason:
+        return _noting(analysis, f"No ℓ∞ margin: {reason}.")
 
 
 def _each_task_alone(analysis: Analysis, problem: Problem, joint: Projection) -> Analysis:

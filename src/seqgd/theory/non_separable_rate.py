@@ -28,6 +28,12 @@ def non_separable_rate(analysis: Analysis, spec: TrainingSpec, run: Trajectory) 
     first, last, cycles = distances[0], distances[-1], run.cycle[-1]
     numbers = {"first_distance_squared": first, "distance_squared": last}
     seen = f"‖w − w⋆‖² went from {first:.3g} to {last:.3g}"
+    if run.spread > 0:  # No rate is claimed in an order that is drawn, so only the words change.
+        numbers["expected_distance_squared"] = expected = last + run.spread**2
+        seen = (
+            f"‖w − w⋆‖² went from {first:.3g} to an expected {expected:.3g}, which is the mean "
+            f"path's {last:.3g} plus the square of the seeds' spread about it"
+        )
     shortfall = printed_step_shortfall(analysis, spec)
     if spec.extension:
         return NOT_APPLICABLE, f"{seen}. The paper's rate does not cover {spec.extension}.", numbers

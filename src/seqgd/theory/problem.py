@@ -14,6 +14,7 @@ from seqgd.errors import InputError
 from seqgd.theory.alignment import measure_alignment
 from seqgd.theory.joint import JointLoss, SoftmaxLoss, TwoClassLoss
 from seqgd.theory.lifted import LiftedRows
+from seqgd.theory.linf_margin import find_linf_margin
 from seqgd.theory.minimizer import Minimum, find_minimum, newton
 from seqgd.theory.partition import Partition, split_span
 from seqgd.theory.regime import Finding, classify
@@ -45,6 +46,8 @@ class Problem:
     features: Callable[[], Sequence[str]] | None = None
     """Gives the columns' names, if each column stands for one feature."""
     _minima: dict[str, Minimum] = field(default_factory=dict, init=False, repr=False)
+    _linf_margins: dict[float, float | str] = field(default_factory=dict, init=False, repr=False)
+    """For each limit on the work, the ℓ∞ margin or the reason why it was not found."""
 
     def only(self, tasks: Sequence[int]) -> Problem:
         """Some of the tasks, by ascending index."""
@@ -144,6 +147,20 @@ class Problem:
             return Finding(UNDETERMINED, reason)
         with serial_blas():
             return classify(self.rows)
+
+    def linf_margin(self, max_work: float) -> float:
+        """Return the ℓ∞ margin of two separable classes, or raise `Undecided`."""
+        assert self.finding.max_margin is not None
+        if max_work not in self._linf_margins:
+            try:
+                weights = self.finding.max_margin.weights
+                self._linf_margins[max_work] = find_linf_margin(self.rows, weights, max_work)
+            except Undecided as reason:
+                self._linf_margins[max_work] = str(reason)
+        found = self._linf_margins[max_work]
+        if isinstance(found, str):
+            raise Undecided(found)
+        return found
 
     @cached_property
     def partition(self) -> Partition | None:

@@ -102,7 +102,10 @@ class Analysis:
     alignment : Alignment or None
         A⁺ and A⁻, as `positive` and `negative`. For two classes.
     margin : float or None
-        φ = 1 / ‖ŵ‖.
+        φ = 1 / ‖ŵ‖, the greatest least margin over ‖w‖₂ ≤ 1.
+    margin_linf : float or None
+        The greatest least margin over ‖w‖∞ ≤ 1, for two separable classes. A run finds it for
+        large tasks only with ``analyze=True``.
     max_margin_weights : ndarray or None
         ŵ.
     support_vectors : dict or None
@@ -176,6 +179,7 @@ class Analysis:
 
     # Separable tasks.
     margin: float | None = None
+    margin_linf: float | None = None
     max_margin_weights: Floats | None = None
     support_vectors: dict[str, tuple[int, ...]] | None = None
     multipliers: Floats | None = None

@@ -12,8 +12,11 @@ from seqgd.theory.descent import Descent
 from seqgd.theory.results import CONSISTENT, NOT_APPLICABLE, TOO_EARLY, VIOLATED, Analysis, Forecast
 from seqgd.theory.rows import norm
 from seqgd.theory.spec import TrainingSpec
-from seqgd.theory.trajectory import Outcome, Trajectory, angles, residuals
+from seqgd.theory.trajectory import Outcome, Trajectory, angles, expected_angles, residuals
 from seqgd.utils.arrays import Floats
+
+_SMALL_ANGLE = 0.1
+"""An angle of at most this many radians, which is 5.7°, counts as small."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,15 +120,39 @@ class SeparableChecks:
         return self._has_fallen and latest <= 0.1 and fading
 
     def direction(self) -> Outcome:
-        """A small angle is not enough: the weights could be heading for a direction beside ŵ."""
+        """Judge whether the weights turn toward ŵ, and give the reason that decided it.
+
+        A small angle alone is not enough, since they could be heading for a direction beside ŵ.
+        """
         if self._off_course is not None:
             return self._strayed(self._off_course)
         last, earlier = self.run.weights[-1:], self.run.weights[self._tenths[1:2]]
-        angle = angles(last, self.max_margin)[0]
-        turning = (angles(last - earlier, self.max_margin) <= angle / 2 + 1e-6).all()
-        seen = self._has_levelled or (self._has_fallen and angle <= 0.1 and turning)
-        reason = f"The angle to ŵ ends at {angle:.3g} radians."
-        return self._unless_early(bool(seen), reason, {"angle": angle})
+        recorded = angles(last, self.max_margin)
+        angle = float(expected_angles(recorded, self.run.spread, norm(last[0]))[0])
+        moves = angles(last - earlier, self.max_margin)
+        if not self._has_fallen:
+            seen, why = False, "The loss has not yet fallen to a tenth of its start."
+        elif self._has_levelled:
+            seen = True
+            why = (
+                "ρ has levelled off, so the weights now grow along ŵ, and the angle that is left "
+                "shrinks like 1 / ln J or faster."
+            )
+        elif not angle <= _SMALL_ANGLE:
+            seen, why = False, "ρ has not levelled off, and the angle is not yet small."
+        elif len(moves) == 0:
+            seen, why = True, "The angle is small; no earlier record shows where it is heading."
+        elif moves[0] <= angle / 2 + 1e-6:
+            seen = True
+            why = f"The angle is small, and the latest move was only {_degrees(moves[0])} off ŵ."
+        else:
+            seen = False
+            why = f"The angle is small, but the latest move was {_degrees(moves[0])} off ŵ."
+        subject = "A seed's expected angle" if self.run.spread > 0 else "The angle"
+        reason = f"{why} {subject} to ŵ ends at {_degrees(angle)}."
+        if math.isnan(angle):
+            reason = f"{why} The weights are zero, and have no direction."
+        return self._unless_early(seen, reason, {"angle": recorded[0]})
 
     def bounded_rho(self) -> Outcome:
         if self.analysis.degenerate is not False:
@@ -183,6 +210,10 @@ class SeparableChecks:
         small = abs(scaled) <= 2 * (abs(forecast.forgetting) + forecast.loss)
         numbers = {"scaled_forgetting": scaled, "forecast": forecast.forgetting}
         return self._unless_early(small and self._at_its_rate(forecast), reason, numbers)
+
+
+def _degrees(radians: float) -> str:
+    return f"{math.degrees(radians):.3g}°"
 
 
 def _last(flags: NDArray[np.bool_]) -> int | None:

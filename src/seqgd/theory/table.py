@@ -22,6 +22,7 @@ def table_rows(analysis: Analysis) -> list[tuple[str, str]]:
         ("Their margin, 1/‖û‖", None if drift is None else 1 / norm(drift.ravel())),
         ("Largest singular value", a.sigma_max),
         ("Margin", a.margin),
+        ("ℓ∞ margin", a.margin_linf),
         ("Support vectors", _counts(a.support_vectors)),
         ("Degenerate", None if a.degenerate is None else "yes" if a.degenerate else "no"),
         ("Own direction's angle to ŵ", _own_angles(a)),

@@ -35,6 +35,8 @@ class Trajectory:
     """The cycle from which the records follow the mean path over orders, not the seed's own."""
     forgetting_floor: Floats | float = 0.0
     """The rounding error of a stepped F."""
+    spread: float = 0.0
+    """The root mean square distance from the last weights to the seed's own, on a mean path."""
 
     @property
     def resolution(self) -> Floats:
@@ -63,6 +65,14 @@ def angles(weights: Floats, direction: Floats) -> Floats:
     return np.asarray(2 * np.arctan2(_norms(ours - theirs), _norms(ours + theirs)))
 
 
+def expected_angles(angle: Floats, spread: Floats | float, weight_norm: Floats | float) -> Floats:
+    """Estimate the root mean square of the seeds' angles, from the `angle` of their mean path.
+
+    The whole spread is taken to lie across the weights, so the estimate errs on the high side.
+    """
+    return np.asarray(np.hypot(angle, np.arctan2(spread, weight_norm)))
+
+
 def residuals(steps: int, cycle: Floats, weights: Floats, max_margin: Floats) -> Floats:
     """ρ = w − ln(KJ) ŵ for each record; NaN at J = 0."""
     growth = np.log(steps * np.where(cycle > 0, cycle, np.nan))
@@ -78,27 +88,43 @@ def squared_distances(weights: Floats, target: Floats) -> Floats:
 
 
 def trajectory_columns(
-    analysis: Analysis, spec: TrainingSpec, cycle: Floats, weights: Floats
+    analysis: Analysis,
+    spec: TrainingSpec,
+    cycle: Floats,
+    weights: Floats,
+    min_margin: Floats | float = np.nan,
+    spread: Floats | float = 0.0,
 ) -> dict[str, Floats]:
-    """The angle to ŵ or û, ‖ρ‖, and the squared distance to each minimizer, where known."""
+    """Return the columns that the analysis adds to a history, as far as they apply.
 
-    def of_some(part: slice) -> dict[str, Floats]:
+    `weights` has a flat row for each record. `spread` is zero for a record that is not on a mean
+    path. The records are taken a few at a time, since the weights of a wide model are large.
+    """
+    min_margin, spread = np.broadcast_arrays(min_margin, spread, cycle)[:2]
+
+    def columns_of(part: slice) -> dict[str, Floats]:
         columns, w = {}, weights[part]
         if (target := analysis.max_margin_weights) is not None:
             columns = {"angle": angles(w, target), "rho_norm": np.full(len(w), np.nan)}
             if spec.steps is not None:
                 columns["rho_norm"] = _norms(residuals(spec.steps, cycle[part], w, target))
+        if analysis.margin is not None:
+            columns["margin_ratio"] = min_margin[part] / (_norms(w) * analysis.margin)
+        if analysis.margin_linf is not None:
+            largest = np.abs(w).max(axis=1)
+            columns["margin_ratio_linf"] = min_margin[part] / (largest * analysis.margin_linf)
         if analysis.drift_direction is not None:
             columns["angle"] = angles(w, analysis.drift_direction)
         if analysis.nearest_minimizer is not None:
             columns["distance_squared"] = squared_distances(w, analysis.nearest_minimizer)
+            columns["expected_distance_squared"] = columns["distance_squared"] + spread[part] ** 2
         if (target := analysis.penalized_minimizer) is not None:
             columns["penalized_distance_squared"] = squared_distances(w, target)
         return columns
 
     size = max(1, _ENTRIES_AT_ONCE // weights.shape[1])
-    with np.errstate(over="ignore", invalid="ignore"):  # A diverged run has huge weights.
-        parts = [of_some(slice(at, at + size)) for at in range(0, max(1, len(cycle)), size)]
+    with np.errstate(all="ignore"):  # A run starts with zero weights, and may end with huge ones.
+        parts = [columns_of(slice(at, at + size)) for at in range(0, max(1, len(cycle)), size)]
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 

@@ -34,7 +34,7 @@ CLAIMS = {
     "direction": (
         "The weights turn toward ŵ",
         "Consistent once the loss is a tenth of its start, and either ρ has levelled off, or the "
-        "angle is at most 0.1 radians and the latest moves have at most half of it. Violated if "
+        "angle is at most 5.7° and the latest move is off by at most half of it. Violated if "
         "the weights move further than the fall in loss allows.",
     ),
     "bounded_rho": (
@@ -80,7 +80,7 @@ def judge(analysis: Analysis, spec: TrainingSpec, trajectory: Trajectory) -> tup
             statement += " (ours, beyond the paper)"
         on_mean_path = trajectory.cycle[-1] >= trajectory.mean_from and claim != "forgetting_bounds"
         if verdict != NOT_APPLICABLE and on_mean_path:
-            reason += " This is of the mean path over orders, not of the seed's own draws."
+            reason += " This is judged on the mean path over all orders, not on the seed's draws."
         finite = {key: float(value) for key, value in numbers.items() if math.isfinite(value)}
         verdicts.append(Verdict(claim, statement, verdict, reason, rule, finite))
     return tuple(verdicts)

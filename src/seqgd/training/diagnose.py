@@ -13,11 +13,11 @@ from seqgd.engine.recorder import forgetting_floor
 from seqgd.engine.solvers import solver_of
 from seqgd.engine.state import State
 from seqgd.errors import SeqgdWarning
-from seqgd.findings import Findings
+from seqgd.findings import Findings, mean_path_spreads, on_mean_path
 from seqgd.measures.advice import advise
 from seqgd.outcome import Outcome, training_spec
 from seqgd.settings import Settings
-from seqgd.theory.results import Analysis
+from seqgd.theory.results import NON_SEPARABLE, Analysis
 from seqgd.theory.trajectory import MAX_REPLAYS, Trajectory, forgetting_bounds
 from seqgd.training.source import DataSource
 from seqgd.training.workload import Workload
@@ -45,7 +45,21 @@ def examine(outcome: Outcome, work: Workload, wanted: bool | None) -> Findings:
         message = f"The run is kept, but its analysis is skipped: {findings.skipped}."
         warnings.warn(message, SeqgdWarning, stacklevel=2)
     regime = findings.analysis.regime if findings.analysis else None
-    return replace(findings, advice=tuple(advise(outcome, work.data.moments(full=False), regime)))
+    advice = advise(outcome, work.data.moments(full=False), regime)
+    if on_mean_path(outcome):
+        advice.append(_mean_path_advice(regime))
+    return replace(findings, advice=tuple(advice))
+
+
+def _mean_path_advice(regime: str | None) -> str:
+    comparison = ""
+    if regime == NON_SEPARABLE:
+        comparison = " Compare runs by expected_distance_squared, and not by distance or loss."
+    return (
+        "These weights are those of the mean path, which averages out the noise of the draws, and "
+        f"so comes nearer its limit than a seed does.{comparison} For this seed's own weights, "
+        "leave out `fast_forward`."
+    )
 
 
 def _analysed(outcome: Outcome, work: Workload, wanted: bool | None) -> Findings:
@@ -59,8 +73,8 @@ def _analysed(outcome: Outcome, work: Workload, wanted: bool | None) -> Findings
     from seqgd.theory.analysis import analyze
     from seqgd.theory.verdicts import judge
 
-    spec = outcome.spec
-    analysis = analyze(work.problem, spec)
+    spec, asked = outcome.spec, bool(outcome.request.analyze)
+    analysis = analyze(work.problem, spec, asked)
     trajectory, affordable = _trajectories(outcome, work, work.problem)
     bounds = forgetting_bounds(analysis, spec, affordable)
     table = None if bounds is None else np.column_stack([trajectory.cycle, *bounds])
@@ -91,6 +105,7 @@ def _trajectories(
         peak_loss=None,
         mean_from=float(cycle[averaged].min(initial=np.inf)),
         forgetting_floor=forgetting_floor(plan, loss),
+        spread=float(mean_path_spreads(outcome).weights[-1]),
     )
     if not records["cycle_start"].size:
         return run, run
