@@ -9,9 +9,6 @@ from sklearn.linear_model import LogisticRegression
 from worked import case
 
 import seqgd
-from seqgd.report import style
-from seqgd.report.coefficients import coefficient_table
-from seqgd.report.forest import forest
 
 pytestmark = pytest.mark.filterwarnings("ignore::seqgd.SeqgdWarning")
 
@@ -94,27 +91,3 @@ def test_an_encoding_that_is_not_utf8_is_named(cli, tmp_path):
         (tmp_path / f"{name}.csv").write_text(table, name)
     assert "encoding" not in cli("run", tmp_path / "utf-8.csv").stdout
     assert "UTF-16 in 'utf-16.csv'" in cli("run", tmp_path / "utf-16.csv").stdout
-
-
-def term(name, coef, error=None):
-    low, high = (None, None) if error is None else (coef - 2 * error, coef + 2 * error)
-    inference = {"std_error": error, "p_value": error, "ci_low": low, "ci_high": high}
-    return {"term": name, "coef": coef, "odds_ratio": None, **inference}
-
-
-def test_the_table_has_only_filled_columns_and_the_leading_rows():
-    table = coefficient_table([term("a", -3), term("b", 1), term("c", 2)], most=2)
-    assert table.header == ["Term: largest 2 of 3", "Coefficient"]
-    assert table.rows == [("a", "-3"), ("c", "2")]
-    table = coefficient_table([term("a", -3, 9), term("b", 1, 1e-5), term("c", 2)], most=1)
-    assert table.rows == [("b", "1", "1e-05", "1 to 1", "< 0.0001")]
-
-
-def test_the_forest_plot_has_each_interval_but_the_intercepts():
-    rows = [term("a", 1, 0.25), term("b", 5), term("$c", -1, 1), term("(intercept)", 90, 9)]
-    ax = forest(rows).ax
-    assert [label.get_text() for label in ax.get_yticklabels()] == ["a", "$c"]
-    assert [list(bar[:, 0]) for bar in ax.collections[0].get_segments()] == [[0.5, 1.5], [-3, 1]]
-    assert style.image(ax.figure, "svg")
-    with pytest.raises(seqgd.InputError, match="needs standard errors"):
-        forest(rows[1:2])

@@ -37,4 +37,7 @@ def draw(painter: Painter, run: Results, canvas: Canvas = style.new_axes) -> Dra
 
 def figures_of(run: Results) -> Figures:
     painted = {name: partial(draw, painter, run) for name, painter in FIGURES.items()}
-    return {**painted, "coefficients": lambda: forest(coefficient_rows(run))}
+    return {
+        **painted,
+        "coefficients": lambda: forest(coefficient_rows(run), encoding=run.outcome.plan.encoding),
+    }

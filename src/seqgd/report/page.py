@@ -52,7 +52,8 @@ def _page(run: Results, provenance: Provenance, folder: Path, reword: Reword) ->
         verdicts=applicable(run),
         verdicts_lead=leads,
         no_verdicts=summary.no_verdicts(run),
-        coefficients=rows and coefficient_table(rows, _MOST_ROWS // (5 if leads else 1)),
+        coefficients=rows
+        and coefficient_table(rows, _MOST_ROWS // (5 if leads else 1), run.outcome.plan.encoding),
         units=rows and summary.coefficients_note(run),
         forest=Gallery.of({"coefficients": drawn["coefficients"]}),
         tasks=summary.task_table(run, _MOST_ROWS),

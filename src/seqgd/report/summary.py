@@ -45,7 +45,12 @@ def summarize(run: Results, provenance: Provenance | None = None) -> TextReport:
     if verdicts_lead(run):
         parts = [*claims, *numbers]
     elif terms := coefficient_rows(run):
-        parts = [coefficient_table(terms), coefficients_note(run), *numbers, *claims]
+        parts = [
+            coefficient_table(terms, encoding=run.outcome.plan.encoding),
+            coefficients_note(run),
+            *numbers,
+            *claims,
+        ]
     else:
         parts = [*numbers, *claims]
     return TextReport([answer(run), *parts, *(f"Advice: {each}" for each in findings.advice)])
