@@ -147,7 +147,7 @@ def read(
 def train(
     tasks: TasksLike,
     *,
-    steps: int | Sequence[int] | Mapping[str, int] = 10,
+    steps: int | Sequence[int] | Mapping[str, int] | Callable[[int], int] = 10,
     cycles: int | float | str = 100,
     step_size: float | str | Callable[[int], float] = "auto",
     order: str | Iterable[str] | Callable[[int, Floats], str] = "cyclic",
@@ -165,7 +165,7 @@ def train(
     solver: Any = "gd",
     tol: float = 1e-6,
     batch_size: int | None = None,
-    proximal: float = 0.0,
+    proximal: float | Callable[[int], float] = 0.0,
     class_weight: str | Mapping[Any, float] | None = None,
     task_weight: str | Mapping[str, float] | None = None,
     errors: str = "model",
@@ -186,8 +186,9 @@ def train(
     ----------
     tasks : Tasks, or list or mapping of (X, y) or (X, y, weights)
         The training rows.
-    steps : int, or list or mapping of int, default=10
-        K, or a K for each task, in order or by name.
+    steps : int, list or mapping of int, or callable, default=10
+        K, the number of steps in a stage. It may also be a K for each task, in order or by name,
+        or a function of the stage's number, which counts from 0.
     cycles : int, float or str, default=100
         J, up to 1e100. ``1e30`` means exactly 10³⁰.
     step_size : float, str or callable, default="auto"
@@ -230,8 +231,9 @@ def train(
         optimum. 0 never stops early.
     batch_size : int, optional
         The rows of each step, drawn without replacement. By default, the whole task.
-    proximal : float, default=0
-        μ, which adds μ‖w − w₀‖²/2 to a stage's loss, with w₀ its start.
+    proximal : float or callable, default=0
+        μ, which adds μ‖w − w₀‖²/2 to a stage's loss, with w₀ its start. It may be a function of
+        the stage's number, and the "auto" step then allows for the run's largest μ.
     class_weight : "balanced" or mapping, optional
         Give every class the same total weight, or these classes these weights.
     task_weight : "equal" or mapping, optional

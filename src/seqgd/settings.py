@@ -54,8 +54,11 @@ _REFUSALS = {
 """What each feature says of the options that it refuses."""
 
 
-def _steps(name: str, value: Any) -> int | tuple[int, ...] | dict[str, int]:
+def _steps(name: str, value: Any) -> Any:
+    """Check one K, a K for each task, or a function of the stage."""
     one = partial(whole_numbers(1, MAX_STEPS), name)
+    if callable(value):
+        return value
     if isinstance(value, Mapping):
         return {str(task): one(steps) for task, steps in value.items()}
     return tuple(map(one, value)) if _is_many(value) else one(value)
@@ -76,6 +79,10 @@ def _not_negative(name: str, value: object) -> float:
     if not 0 <= (number := _number(value)) < math.inf:
         raise InputError(f"`{name}` must be a number, zero or more, not {value!r}.")
     return number
+
+
+def _proximal(name: str, value: object) -> object:
+    return value if callable(value) else _not_negative(name, value)
 
 
 def _order(name: str, value: Any) -> Any:
@@ -162,7 +169,7 @@ class Settings:
     """
 
     # fmt: off
-    steps: int | Sequence[int] | Mapping[str, int] = option(
+    steps: int | Sequence[int] | Mapping[str, int] | Callable[[int], int] = option(
         10, _steps, "Gradient steps in each stage.", "K",
         refused_if={"partial_fit": lambda it: not isinstance(it.steps, int)})
     cycles: int = option(
@@ -215,9 +222,10 @@ class Settings:
     batch_size: int | None = option(
         None, whole_numbers(1, 10**12), "Rows in each step. By default, the whole task.", "N",
         refused_by=["compare", "relay", "cluster", "partial_fit"])
-    proximal: float = option(
-        0.0, _not_negative, "Add MU/2 times the squared distance from the stage's start.", "MU",
-        refused_by=["compare"])
+    proximal: float | Callable[[int], float] = option(
+        0.0, _proximal, "Add MU/2 times the squared distance from the stage's start.", "MU",
+        refused_by=["compare"],
+        refused_if={"partial_fit": lambda it: callable(it.proximal)})
     class_weight: str | Mapping[Label, float] | None = option(
         None, _weights("balanced"), "balanced, or weights for labels: A=2,B=1.", "WEIGHTS",
         refused_by=["partial_fit"])
@@ -250,6 +258,9 @@ class Settings:
             f"{solver} needs each task's exact loss, so it takes no `batch_size` or `proximal`.": (
                 self.solver in _WHOLE_LOSS_SOLVERS and bool(self.batch_size or self.proximal)
             ),
+            f"`steps` is only a limit under {solver}, so it cannot be a function.": (
+                self.solver in _WHOLE_LOSS_SOLVERS and callable(self.steps)
+            ),
             f"`errors` is for `solver='newton'`, and {solver} gives no standard errors.": (
                 self.errors != Settings.errors and self.solver != "newton"
             ),
@@ -270,9 +281,21 @@ class Settings:
             value, test = getattr(self, name), each.refused_if.get(feature)
             changed = feature in each.refused_by and value != getattr(Settings, name)
             if changed or (test is not None and test(self)):
-                refused.append(f"`{name}={value!r}`")
+                shown = f"`{name}` as a function" if callable(value) else f"`{name}={value!r}`"
+                refused.append(shown)
         if refused:
             raise InputError(_REFUSALS[feature].format(", ".join(refused)))
+        if feature == "relay" and self.schedules:
+            raise InputError(
+                "A relay file holds no code, so a relay cannot take a function as "
+                f"`{self.schedules[0]}`."
+            )
+
+    @property
+    def schedules(self) -> list[str]:
+        """The names of the options that were given as functions of the stage's number."""
+        names = ("step_size", "steps", "proximal")
+        return [name for name in names if callable(getattr(self, name))]
 
 
 OPTIONS = options_of(Settings)

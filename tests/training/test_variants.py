@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from plain import Plain, assert_close, separable_pairs
+from scipy import sparse, special
 
 import seqgd
 
@@ -27,6 +28,57 @@ def test_a_k_for_each_task(steps):
 def test_a_step_size_for_each_stage():
     run = seqgd.train(PAIRS, steps=3, cycles=5, step_size=decaying)
     assert_close(run.weights, Plain(PAIRS).path([0, 1, 2] * 5, decaying, 3)[-1])
+
+
+def growing_steps(stage):
+    return 1 + stage % 4
+
+
+def growing_proximal(stage):
+    return 0.5 * stage
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("record", ["log", "step"])
+def test_schedules_for_steps_and_proximal_are_the_plain_loop(form, record):
+    tasks = [(form(X), y) for X, y in PAIRS]
+    run = seqgd.train(
+        tasks, steps=growing_steps, proximal=growing_proximal, cycles=5, record=record
+    )
+    signed = [np.asarray(X) * np.where(np.asarray(y) > 0, 1, -1)[:, None] for X, y in PAIRS]
+    step_size = 1 / (max(np.linalg.norm(Z, 2) ** 2 for Z in signed) / 4 + growing_proximal(14))
+    w = np.zeros(signed[0].shape[1])
+    for stage, Z in enumerate(signed * 5):
+        anchor = w
+        for _ in range(growing_steps(stage)):
+            pull = growing_proximal(stage) * (w - anchor)
+            w = w - step_size * (pull - special.expit(-Z @ w) @ Z)
+    assert_close(run.weights, w)
+    assert run.history["step"][-1] == sum(map(growing_steps, range(15)))
+
+
+def test_a_run_with_schedules_opens_and_says_what_it_cannot_do(tmp_path):
+    options = {"steps": growing_steps, "proximal": growing_proximal, "cycles": 3}
+    run = seqgd.train(PAIRS, **options, out=tmp_path)
+    opened = seqgd.load(tmp_path)
+    assert opened.to_dict() == run.to_dict()
+    assert opened.to_dict()["steps"] is None
+    assert "a schedule for `steps` and a schedule for `proximal`" in " ".join(str(opened).split())
+    assert {verdict["status"] for verdict in opened.to_dict()["verdicts"]} <= {"not applicable"}
+    with pytest.raises(seqgd.InputError, match="functions are not saved"):
+        seqgd.resume(tmp_path, cycles=5, tasks=PAIRS)
+    with pytest.raises(seqgd.InputError, match="schedule for `steps`"):
+        seqgd.train(PAIRS, **options, fast_forward=True)
+    with pytest.raises(seqgd.InputError, match="`steps` is only a limit"):
+        seqgd.train(PAIRS, steps=growing_steps, solver="newton")
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("steps", 0), ("steps", 1.5), ("steps", [1]), ("proximal", -1)]
+)
+def test_a_bad_value_of_a_schedule_is_refused_with_its_stage(name, value):
+    with pytest.raises(seqgd.InputError, match=f"At stage 7, `{name}` must be"):
+        seqgd.train(PAIRS, **{name: lambda stage: value if stage == 7 else 1})
 
 
 def test_an_endless_order():

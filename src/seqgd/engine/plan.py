@@ -1,12 +1,13 @@
 """Everything about a run that is settled before its first step."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from seqgd.data.encoding import Encoding
 from seqgd.data.labels import Classes
@@ -20,7 +21,10 @@ from seqgd.utils.arrays import Floats
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """Resolved once, and saved. A user's functions cannot be saved, so a loaded plan lacks them."""
+    """The settings of a run, resolved against its data once and then saved with it.
+
+    A user's functions cannot be saved, so a plan that was loaded lacks them.
+    """
 
     tasks: tuple[str, ...]
     rows: tuple[int, ...]
@@ -29,35 +33,40 @@ class Plan:
     scaling: Scaling
     intercept: bool
     loss: str
-    """A name in `LOSSES`."""
+    """The name under which `LOSSES` has the loss."""
     steps: tuple[int, ...]
-    """K, for each task."""
+    """Each task's number of steps in a stage, K. Under a schedule it is the run's largest K."""
     order: Order
     l2: float
     correct_drift: bool
     kernel: str
     step_rule: str
-    """auto, given, theory, theory-as-printed, schedule, or solver for one that sets its own."""
+    """The step size comes from auto, given, theory, theory-as-printed, schedule or solver."""
     step_size: float | None
-    """None under a schedule, or a solver that sets its own."""
+    """The step size is None under a schedule, and under a solver that sets its own."""
     schedule: Callable[[int], float] | None = None
     custom_loss: Loss | None = None
     solver: str = "gd"
-    """A name in `SOLVERS`, or "custom" for a user's own optimiser."""
+    """The solver is named as in `SOLVERS`, where "custom" is a user's own optimiser."""
     custom_solver: Any = None
     tol: float = 1e-6
     batch_size: int | None = None
     proximal: float = 0.0
+    """The strength μ of the proximal term. Under a schedule it is the run's largest μ."""
     class_weight: tuple[float, ...] | None = None
-    """For each of `classes.values`."""
+    """The class weights are in the order of `classes.values`."""
     task_weight: tuple[float, ...] | None = None
     weighted_rows: tuple[float, ...] | None = None
     """Each task's sum of row × class × task weights, if there are any."""
     errors: str = "model"
     """The kind of standard errors that Newton's method gives: model, robust or cluster."""
+    scheduled: tuple[str, ...] = ()
+    """This names the options among `steps` and `proximal` that were functions of the stage."""
+    custom_schedules: Mapping[str, NDArray[Any]] | None = None
+    """Each scheduled option has its value for every stage here. These values are not saved."""
 
     LATER_FIELDS_FROM: ClassVar = "solver"
-    FORMAT_3_FIELDS: ClassVar = ("errors",)
+    FORMAT_3_FIELDS: ClassVar = ("errors", "scheduled")
 
     @property
     def masses(self) -> tuple[float, ...]:
@@ -65,7 +74,7 @@ class Plan:
         return self.weighted_rows or self.rows
 
     def row_weights(self, rows: Rows, task: str | None) -> Floats | None:
-        """Row, class and task weights as one vector. Held-out rows, of no task, keep their own."""
+        """Multiply row, class and task weights. Held-out rows, of no `task`, keep their own."""
         if task is None or (self.class_weight is None and self.task_weight is None):
             return rows.weights
         weights = np.ones(len(rows.codes)) if rows.weights is None else rows.weights.copy()
@@ -81,14 +90,16 @@ class Plan:
 
     @cached_property
     def shape(self) -> tuple[int, int]:
-        """Of the weights: outputs × columns."""
+        """The weights have this shape: outputs × columns."""
         classes = len(self.classes.values)
         return (classes if classes > 2 else 1), self.encoding.width + self.intercept
 
     @cached_property
     def common_steps(self) -> int | None:
-        """K, if all tasks have the same."""
-        return self.steps[0] if len(set(self.steps)) == 1 else None
+        """K if every stage takes the same number of steps, and otherwise None."""
+        if "steps" in self.scheduled or len(set(self.steps)) > 1:
+            return None
+        return self.steps[0]
 
     @cached_property
     def decay(self) -> Floats | None:
@@ -108,32 +119,49 @@ class Plan:
     @cached_property
     def variations(self) -> dict[str, str]:
         """Each way in which this differs from the paper's algorithm: its key, and a phrase."""
+        schedules = [f"a schedule for `{option}`" for option in self.scheduled]
+        if self.step_rule == "schedule":
+            schedules.insert(0, "a step-size schedule")
         known = {
             "classes": (self.shape[0] > 1, "more than two classes"),
             "loss": (not self.loss_function.exponential_tail, f"a {self.loss} loss"),
-            "schedule": (self.step_rule == "schedule", "a step-size schedule"),
-            "steps": (self.common_steps is None, "a K for each task"),
+            "schedule": (bool(schedules), " and ".join(schedules)),
+            "steps": (len(set(self.steps)) > 1, "a K for each task"),
             "l2": (self.l2 > 0, "an l2 penalty"),
             "correct_drift": (self.correct_drift, "drift correction"),
             "order": (self.order.kind == "custom", "a custom order"),
             "adaptive": (self.order.adaptive, "an order that looks at the model"),
             "solver": (self.solver != "gd", f"the {self.solver} solver"),
             "batch_size": (self.batch_size is not None, "mini-batches"),
-            "proximal": (self.proximal > 0, "a proximal term"),
+            "proximal": (self.proximal > 0 and "proximal" not in self.scheduled, "a proximal term"),
             "weights": (self.weighted_rows is not None, "weighted rows"),
         }
         return {key: phrase for key, (applies, phrase) in known.items() if applies}
 
     def uncovered(self, covered: Collection[str]) -> str | None:
-        """The first variation that is not among those `covered`, as a phrase.
+        """Return the phrase for the first variation that is not among those `covered`.
 
         The kernels, fast-forward, the records and the theory each list what they cover. So a
         new variation takes the general path, and gets no claim, until one of them adds it.
         """
         return next((text for key, text in self.variations.items() if key not in covered), None)
 
+    def steps_at(self, stage: int, task: int) -> int:
+        """Return K for the stage numbered `stage`, counting from 0, which trains `task`."""
+        return int(self._scheduled_value("steps", stage, self.steps[task]))
+
+    def proximal_at(self, stage: int) -> float:
+        """Return μ for the stage numbered `stage`, counting from 0."""
+        return float(self._scheduled_value("proximal", stage, self.proximal))
+
+    def _scheduled_value(self, option: str, stage: int, constant: float) -> Any:
+        if option not in self.scheduled:
+            return constant
+        assert self.custom_schedules is not None
+        return self.custom_schedules[option][stage]
+
     def step_size_at(self, stage: int) -> float:
-        """η in the stage numbered `stage`, counting from 0."""
+        """Return η for the stage numbered `stage`, counting from 0."""
         if self.step_size is not None:
             return self.step_size
         assert self.schedule is not None

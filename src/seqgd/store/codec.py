@@ -1,7 +1,8 @@
 """A plan and a state as an `Archive`: the model file of a run, and of a relay."""
 
 import math
-from typing import Any, get_type_hints
+from dataclasses import fields
+from typing import Any
 
 import numpy as np
 
@@ -20,9 +21,14 @@ from seqgd.store.archive import Archive
 from seqgd.utils.documents import parse, require
 from seqgd.utils.jsonable import format_version, jsonable, stored_fields
 
-_APART = ("encoding", "classes", "scaling", "order", "schedule", "custom_", "LATER_", "FORMAT_")
-_PLAIN = {name: kind for name, kind in get_type_hints(Plan).items() if not name.startswith(_APART)}
-"""The fields of a plan that are stored as they are, with their types."""
+_STORED_APART = ("encoding", "classes", "scaling", "order")
+_NEVER_STORED = ("schedule", "custom_loss", "custom_solver", "custom_schedules")
+_PLAIN: dict[str, Any] = {
+    field.name: field.type
+    for field in fields(Plan)
+    if field.name not in (*_STORED_APART, *_NEVER_STORED)
+}
+"""These fields of a plan are stored as they are. Each name has its type."""
 
 _KERNELS_OF_FORMAT_1 = ("general", "columns", "gram", "packed")
 _ORDERS = (*ORDERS, "listed", "custom", "function")

@@ -5,9 +5,11 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
+from numbers import Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from seqgd.data.scaling import MAX_WHITENED_COLUMNS, Scaling
 from seqgd.engine.losses import Loss
@@ -27,9 +29,11 @@ MAX_CUSTOM_STAGES = 10**8
 
 
 def draft_plan(settings: Settings, data: Summary) -> Plan:
-    """The plan, with no step size yet if a rule has to work it out from the rows."""
+    """Make the plan. It has no step size yet if a rule has to work that out from the rows."""
     classes, step_size, loss = data.classes(settings.positive), settings.step_size, settings.loss
     own_solver = not isinstance(settings.solver, str)
+    order = _order(settings, data.names)
+    schedules = _schedules(settings, order)
     # An option that the plan has a field for goes there as it is, unless it is resolved below.
     fields = {name: getattr(settings, name) for name in OPTIONS.keys() & Plan.__dataclass_fields__}
     fields.update(
@@ -40,8 +44,11 @@ def draft_plan(settings: Settings, data: Summary) -> Plan:
         scaling=Scaling(),
         loss="custom" if isinstance(loss, Loss) else loss,
         custom_loss=loss if isinstance(loss, Loss) else None,
-        steps=_steps(settings.steps, data.names),
-        order=_order(settings, data.names),
+        steps=_steps(_largest(settings, "steps", schedules), data.names),
+        proximal=_largest(settings, "proximal", schedules),
+        scheduled=tuple(schedules),
+        custom_schedules=schedules or None,
+        order=order,
         solver="custom" if own_solver else settings.solver,
         custom_solver=settings.solver if own_solver else None,
         class_weight=None,
@@ -66,7 +73,7 @@ def draft_plan(settings: Settings, data: Summary) -> Plan:
 
 
 def auto_step_size(plan: Plan, sigmas: Iterable[float]) -> float:
-    """1 / (β max σ² + λ/M + μ), with which every step lowers its own task's loss.
+    """Return 1 / (β max σ² + λ/M + μ), with which every step lowers its own task's loss.
 
     Drift correction is unstable at that step once tasks are many; its factor is empirical.
     """
@@ -80,6 +87,39 @@ def auto_step_size(plan: Plan, sigmas: Iterable[float]) -> float:
         )
     factor = min(0.5, 12 / (tasks * max(*plan.steps, 3))) if plan.correct_drift else 1.0
     return solver_of(plan).auto_step_size(factor / curvature)
+
+
+def _schedules(settings: Settings, order: Order) -> dict[str, NDArray[Any]]:
+    """Evaluate each function that was given as `steps` or `proximal`, at every stage of the run.
+
+    A bad value is so refused before training, and the step size can allow for the largest.
+    """
+    names = [name for name in settings.schedules if name != "step_size"]
+    stages = order.stages_in(settings.cycles)
+    if names and stages > MAX_CUSTOM_STAGES:
+        raise InputError(
+            f"A schedule for `{names[0]}` takes at most {MAX_CUSTOM_STAGES:,} stages, and "
+            f"{stages:.3g} are asked for. Lower `cycles`."
+        )
+    return {name: _tabulated(name, getattr(settings, name), stages) for name in names}
+
+
+def _tabulated(name: str, schedule: Callable[[int], object], stages: int) -> NDArray[Any]:
+    check = OPTIONS[name].check
+    assert check is not None
+    values = np.empty(stages, np.int64 if name == "steps" else np.float64)
+    for stage in range(stages):
+        value = schedule(stage)
+        try:
+            values[stage] = check(name, value if isinstance(value, Real) else repr(value))
+        except InputError as error:
+            raise InputError(f"At stage {stage:,}, {error}") from None
+    return values
+
+
+def _largest(settings: Settings, name: str, schedules: Mapping[str, NDArray[Any]]) -> Any:
+    """Return an option's value, or the largest one if it has a schedule."""
+    return schedules[name].max().item() if name in schedules else getattr(settings, name)
 
 
 def _step_rule(step_size: object) -> str:
@@ -179,7 +219,10 @@ def _indices(wanted: Iterable[object], names: Sequence[str], option: str) -> Int
 
 
 def _require_room(plan: Plan) -> None:
-    """The state holds the weights once for each stage of a cycle, and the solver's own arrays."""
+    """Refuse a plan whose state is too large.
+
+    The state holds the weights once for each stage of a cycle, and the solver's own arrays.
+    """
     outputs, columns = plan.shape
     own = sum(map(math.prod, solver_of(plan).shapes().values()))
     if 8 * (outputs * columns * (1 + plan.order.period) + own) > MAX_HISTORY_BYTES:

@@ -119,12 +119,13 @@ def _require_resumable(outcome: Outcome) -> None:
     functions = {
         "a custom loss": plan.loss == "custom",
         "a step-size schedule": plan.step_rule == "schedule",
+        "a schedule for `steps` or `proximal`": bool(plan.scheduled),
         "a custom solver": plan.solver == "custom",
         "a function for its order": plan.order.kind == "function",
     }
-    for what in filter(functions.get, functions):
+    if used := [what for what, is_used in functions.items() if is_used]:
         raise InputError(
-            f"A run with {what} cannot be resumed, because functions are not saved. "
+            f"A run with {used[0]} cannot be resumed, because functions are not saved. "
             "Train on from its weights instead, with start=."
         )
 

@@ -19,11 +19,11 @@ from seqgd.engine.state import Diverged, NamedArrays, State
 from seqgd.utils.arrays import Floats, Ints
 
 Update: TypeAlias = Callable[[Floats, Floats, int], Floats]
-"""From a gradient, the weights, and the count of the run's earlier steps, to the step's move."""
+"""An update takes a gradient, the weights and the count of earlier steps, and returns a move."""
 
 
 def stage_length(step_size: float, steps: int, proximal: float) -> float:
-    """How far a stage moves along a constant gradient: ηK, or (1 − (1 − ημ)^K)/μ.
+    """Return how far a stage moves along a constant gradient: ηK, or (1 − (1 − ημ)^K)/μ.
 
     With a proximal term, δ = −η Σ_k (1 − ημ)^(K−1−k) g_k. So −δ over this length is a weighted mean
     of the gradients g_k, free of the proximal term's own pull, as drift correction needs.
@@ -36,25 +36,28 @@ def stage_length(step_size: float, steps: int, proximal: float) -> float:
 
 
 class GradientDescent(Solver):
-    """Steps along the gradient, and the loop that every other first-order rule shares.
+    """Plain gradient descent, whose loop every other first-order rule shares.
 
     With drift correction it keeps `drift`: each task's mean gradient in its latest stage.
     """
 
     rule: int | None = rules.PLAIN
-    """Its number in the compiled kernels, if they know it."""
+    """The compiled kernels know the update rule by this number, or not at all if it is None."""
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         plan = self.plan
         return {"drift": (len(plan.tasks), *plan.shape)} if plan.correct_drift else {}
 
     def auto_step_size(self, descent_step: float) -> float:
-        """A batch of b of a task's n rows is scaled by n/b, and at worst so is its curvature."""
+        """Shrink the step for mini-batches.
+
+        A batch of b of a task's n rows is scaled by n/b, and at worst so is its curvature.
+        """
         rows = max(self.plan.rows)
         return descent_step * (min(self.plan.batch_size or rows, rows) / rows)
 
     def stage(self, state: State, objective: Objective, task: int) -> tuple[Floats, NamedArrays]:
-        steps, terms = self.plan.steps[task], self._terms(state, task)
+        steps, terms = self.plan.steps_at(state.stage, task), self._terms(state, task)
         arrays = self._copied(state.arrays)
         if self._is_plain:
             step_size = self.plan.step_size_at(state.stage)
@@ -69,7 +72,7 @@ class GradientDescent(Solver):
         return delta, arrays
 
     def iterates(self, state: State, objective: Objective, task: int) -> Iterator[Floats]:
-        w, inside = state.weights, self.plan.steps[task] - 1
+        w, inside = state.weights, self.plan.steps_at(state.stage, task) - 1
         if not self._is_plain:
             walk = self._walk(state, objective, task, self._copied(state.arrays))
             yield from (w + delta for delta in islice(walk, inside))
@@ -85,6 +88,7 @@ class GradientDescent(Solver):
         if (
             isinstance(objectives, PackedObjectives)
             and self.plan.step_size is not None
+            and not self.plan.scheduled
             and self._most_steps <= steps_in_a_call(objectives.pack.step_work)
         ):
             return self._advance_packed(state, objectives, order) if len(order) else state
@@ -95,16 +99,19 @@ class GradientDescent(Solver):
         return self.rule == rules.PLAIN and self.plan.batch_size is None
 
     def _terms(self, state: State, task: int) -> GradientTerms:
-        """Drift correction swaps a task's own latest gradient for the mean of all tasks'."""
+        """Return what this stage adds to the task's gradient.
+
+        Drift correction swaps the task's own latest gradient for the mean over all tasks.
+        """
         drift = state.arrays.get("drift")
         shift = None if drift is None else drift.mean(axis=0) - drift[task]
-        return GradientTerms(self.plan.decay, shift, self.plan.proximal)
+        return GradientTerms(self.plan.decay, shift, self.plan.proximal_at(state.stage))
 
     def _copied(self, arrays: NamedArrays) -> dict[str, Any]:
         return {name: array.copy() for name, array in arrays.items()}
 
     def _update(self, stage: int, arrays: dict[str, Any]) -> Update:
-        """The rule for one stage. It keeps `arrays` up to date."""
+        """Return the update rule for one stage. Calling it changes `arrays` in place."""
         step_size, moments = self.plan.step_size_at(stage), _flat(arrays, "moments")
 
         def update(gradient: Floats, at: Floats, step: int) -> Floats:
@@ -117,11 +124,11 @@ class GradientDescent(Solver):
     def _walk(
         self, state: State, objective: Objective, task: int, arrays: dict[str, Any]
     ) -> Iterator[Floats]:
-        """The displacement after each step of a stage."""
+        """Yield the displacement after each step of a stage."""
         terms, update = self._terms(state, task), self._update(state.stage, arrays)
         size, seed = self.plan.batch_size or objective.rows, np.uint64(self.plan.order.seed)
         delta, deck = np.zeros_like(state.weights), np.empty(objective.rows, np.int64)
-        for step in range(self.plan.steps[task]):
+        for step in range(self.plan.steps_at(state.stage, task)):
             at, batch = state.weights + delta, objective
             if size < objective.rows:
                 assert isinstance(objective, LocalObjective)
@@ -141,7 +148,7 @@ class GradientDescent(Solver):
         return np.array(plan.steps), np.array(lengths)
 
     def _advance_packed(self, state: State, tasks: PackedObjectives, order: Ints) -> State:
-        """`advance` in one compiled call."""
+        """Take all the stages of `order` in one compiled call."""
         plan, period = self.plan, self.plan.order.period
         position, deltas = state.stage % period, np.empty((period, *plan.shape))
         if position:
@@ -179,5 +186,5 @@ class GradientDescent(Solver):
 
 
 def _flat(arrays: NamedArrays, name: str) -> Floats:
-    """A view of an array of several sets of weights, with one set a row. Empty if there is none."""
+    """Return a view of the named array with one set of weights a row, or an empty array."""
     return arrays[name].reshape(len(arrays[name]), -1) if name in arrays else np.empty((0, 0))

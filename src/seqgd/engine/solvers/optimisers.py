@@ -26,7 +26,7 @@ class Momentum(GradientDescent):
         return {"moments": (1, *self.plan.shape)}
 
     def auto_step_size(self, descent_step: float) -> float:
-        """A tenth of descent's, so that a steady gradient moves the weights just as far."""
+        """Take a tenth of descent's step, so that a steady gradient moves the weights as far."""
         return super().auto_step_size(descent_step) * (1 - rules.MOMENTUM_KEPT)
 
 
@@ -43,17 +43,17 @@ class Adam(GradientDescent):
         return {"moments": (2, *self.plan.shape)}
 
     def auto_step_size(self, descent_step: float) -> float:
-        """The usual 0.001. It is a distance for each weight, so it suits scaled features."""
+        """Take the usual 0.001, which is a distance for each weight and suits scaled features."""
         return 0.001
 
 
 class Normalized(GradientDescent):
-    """w ← w − η g / ‖g‖. A gradient of zero moves nothing."""
+    """Normalized descent: w ← w − η g / ‖g‖. A gradient of zero moves nothing."""
 
     rule = rules.NORMALIZED
 
     def auto_step_size(self, descent_step: float) -> float:
-        """The root of descent's, at most 1/(σ √β): no step moves a score by more than 1/√β."""
+        """Take the square root of descent's step, so that no score moves by more than 1/√β."""
         return math.sqrt(descent_step)
 
 
@@ -72,7 +72,7 @@ class UserOptimiser(GradientDescent):
         return State(weights, arrays={"optimiser": carried})
 
     def _copied(self, arrays: NamedArrays) -> dict[str, Any]:
-        """Deeply, since an optimiser may change its state in place."""
+        """Make a deep copy, since an optimiser may change its state in place."""
         return deepcopy(dict(arrays))
 
     def _update(self, stage: int, arrays: dict[str, Any]) -> Update:
