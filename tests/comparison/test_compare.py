@@ -5,16 +5,23 @@ import numpy as np
 import polars as pl
 import pytest
 from scipy import sparse, special
+from sklearn.datasets import load_digits
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import NearestCentroid
 from worked import CASES, case
 
 import seqgd
+from seqgd.comparison.methods import Methods, Options
+from seqgd.engine.objectives.base import GradientTerms
 from seqgd.engine.objectives.compiled import BinaryObjective
+from seqgd.settings import Settings
+from seqgd.training.source import LocalSource
+from seqgd.training.workload import Workload
 
 OVERLAP, OPPOSED = CASES / "overlap.csv", CASES / "opposed.csv"
 METHODS = ["sequential", "drift_corrected", "pooled", "replay", "penalty"]
+LATER = ["ewc", "a_gem", "local_gd"]
 MEANS = ["streaming_lda", "nearest_mean"]
 
 
@@ -89,7 +96,7 @@ def test_the_budget_is_equal_and_truly_counted(cli, monkeypatch, order):
     monkeypatch.setattr("seqgd.training.planning.choose_kernel", lambda *_: "general")
     write_blobs("data.csv", 2)
     result = cli.json("compare", "data.csv", "--cycles", 25, "--steps", 2, "--order", order)
-    spent = [result["methods"][key]["row_gradients"] for key in (*METHODS, "ewc", "a_gem")]
+    spent = [result["methods"][key]["row_gradients"] for key in (*METHODS, *LATER)]
     assert sum(spent) == sum(counted)
     assert all(0 <= result["budget"] - each < 90 for each in spent)
     kept = [result["methods"][key]["rows_kept"] for key in METHODS]
@@ -100,7 +107,7 @@ def test_a_given_step_scales_every_method_alike(cli):
     auto = cli.json("compare", OVERLAP, "--cycles", 1)["methods"]
     half = auto["sequential"]["step_size"] / 2
     given = cli.json("compare", OVERLAP, "--cycles", 1, "--step-size", half)["methods"]
-    for key in (*METHODS, "ewc", "a_gem"):
+    for key in (*METHODS, *LATER):
         assert given[key]["step_size"] == pytest.approx(auto[key]["step_size"] / 2)
 
 
@@ -205,6 +212,74 @@ def test_ewc_and_a_gem_are_their_plain_formulas(classes):
     assert methods["a_gem"]["rows_kept"] == 60
 
 
+@pytest.mark.parametrize("classes", [2, 3])
+def test_local_gd_averages_stages_from_the_same_start(classes):
+    tasks = [(X, y) for X, y, _ in blobs(classes)]
+    found = seqgd.compare(tasks, cycles=3, steps=4, l2=0.6).to_dict()["methods"]
+    W, step = np.zeros((1 if classes == 2 else 3, 3)), found["sequential"]["step_size"]
+    for _ in range(3):
+        ends = []
+        for X, y in tasks:
+            V = W
+            for _ in range(4):
+                V = V - step * (softmax_gradient(X, y, V) + 0.2 * V)
+            ends.append(V)
+        W = np.mean(ends, axis=0)
+    np.testing.assert_allclose(found["local_gd"]["weights"], W.squeeze(), rtol=1e-10)
+
+
+def test_tuning_takes_the_least_training_loss_and_ignores_the_test_rows():
+    tasks = [(X, y) for X, y, _ in blobs(2)]
+    X, y = map(np.concatenate, zip(*tasks, strict=True))
+    options = {"cycles": 3, "steps": 4}
+    plain = seqgd.compare(tasks, **options)
+    tuned = seqgd.compare(tasks, **options, tune=True, test=(X, y))
+    misled = seqgd.compare(tasks, **options, tune=True, test=(X, 1 - y))
+    before, after = plain.to_dict()["methods"], tuned.to_dict()["methods"]
+    for key, method in after.items():
+        assert method["loss"] <= before[key]["loss"]
+        assert method["tuned"] == misled.to_dict()["methods"][key]["tuned"]
+        assert before[key]["tuned"] is None
+
+    losses = {}
+    for factor in (0.25, 1, 4, 16):
+        W, step = np.zeros((1, 3)), factor * before["sequential"]["step_size"]
+        for rows, labels in tasks * 3:
+            for _ in range(4):
+                W = W - step * softmax_gradient(rows, labels, W)
+        losses[factor] = np.logaddexp(0, (1 - 2 * y) * (X @ W[0])).sum()
+    assert after["sequential"]["tuned"]["step_factor"] == min(losses, key=losses.get)
+    assert after["sequential"]["loss"] == pytest.approx(min(losses.values()), rel=1e-10)
+
+    said = [" ".join(str(result).split()) for result in (plain, tuned)]
+    assert ["Nothing was tuned" in text for text in said] == [True, False]
+    assert all("EWC (Fisher information), Newton (Hessians)" in text for text in said)
+
+
+@pytest.mark.parametrize("strength", [1e3, 1e9])
+def test_a_stage_of_ewc_reaches_its_minimum_at_any_strength(strength):
+    """Plain descent on this penalty would diverge at once."""
+    tasks = [(X, y) for X, y, _ in blobs(2)[:2]]
+    work = Workload.prepare(LocalSource(seqgd.Tasks(tasks)), Settings())
+    first, second = Methods(work, [], Options(0.1, None), False).ewc(strength).tasks
+    step, terms = work.plan.step_size, GradientTerms()
+    anchor = first.descend(np.zeros((1, 3)), step, 5, terms)
+    W = anchor + second.descend(anchor, step, 300, terms)
+    p = probabilities(tasks[0][0], anchor)
+    pull = strength * ((p * (1 - p)).T @ tasks[0][0] ** 2) * (W - anchor)
+    np.testing.assert_allclose(pull, -softmax_gradient(*tasks[1], W), rtol=1e-4)
+
+
+@pytest.mark.slow
+def test_tuned_ewc_learns_split_digits():
+    X, y = load_digits(return_X_y=True)
+    train, labels = X[:1200] / 16, y[:1200]
+    tasks = [(train[labels // 2 == pair], labels[labels // 2 == pair]) for pair in range(5)]
+    test = X[1200:] / 16, y[1200:]
+    found = seqgd.compare(tasks, cycles=5, intercept=True, test=test, tune=True).to_dict()
+    assert found["methods"]["ewc"]["test_accuracy"] > 0.85
+
+
 @pytest.mark.parametrize(("classes", "form"), [(2, np.asarray), (3, sparse.csr_array)])
 def test_the_class_mean_references_are_scikit_learns(classes, form):
     X, y, _ = map(np.concatenate, zip(*blobs(classes), strict=True))
@@ -252,7 +327,7 @@ def test_python_gives_what_the_command_prints(cli):
 
 def test_a_newer_method_that_fails_gets_only_a_note(cli, monkeypatch):
     result = cli.json("compare", OVERLAP, "--loss", "exponential", "--step-size", 0.01)
-    assert list(result["methods"]) == [*METHODS, "a_gem"]
+    assert list(result["methods"]) == [*METHODS, "a_gem", "local_gd"]
     assert [note.split()[0] for note in result["notes"][-2:]] == ["EWC", "Newton"]
 
     wide = [(sparse.csr_array(np.eye(2, 6000, k)), [0, 1]) for k in (0, 1)]

@@ -30,7 +30,8 @@ def compare(
     test: Test = None,
     json: Json = False,
     buffer: Annotated[
-        float, typer.Option(metavar="SHARE", help="Of each task, for replay and A-GEM to keep.")
+        float,
+        typer.Option(metavar="SHARE", help="The share of each task that replay and A-GEM keep."),
     ] = 0.1,
     penalty: Annotated[
         float | None,
@@ -39,20 +40,26 @@ def compare(
             help="The pull toward the previous stage's weights.  [default: 1 / (K * auto step)]",
         ),
     ] = None,
+    tune: Annotated[
+        bool,
+        typer.Option(
+            "--tune", help="Give each method its best step and strength, by the training loss."
+        ),
+    ] = False,
     *,
     settings: Settings,
     reading: ReadOptions,
 ) -> None:
-    """Sequential GD beside pooling, replay, EWC, A-GEM, Newton and others, at equal cost."""
+    """Compare Sequential GD with pooling, replay, EWC, A-GEM and others, at equal cost."""
     from seqgd.comparison import running, saving, summary
     from seqgd.comparison.methods import REQUIRED, Options
     from seqgd.data.files.reader import read_tasks
     from seqgd.training.inputs import open_test
     from seqgd.training.source import LocalSource
 
-    options = Options(buffer, penalty)
+    options = Options(buffer, penalty, tune)
     if out is not None:
-        saving.require_vacant(out, overwrite)
+        saving.require_new_outputs(out, overwrite)
     data = LocalSource(read_tasks(files, reading))
     held_out = open_test(test, reading, data)
     with progress("Comparing") as monitor:

@@ -42,6 +42,7 @@ def compare(
     task_weight: str | Mapping[str, float] | None = None,
     buffer: float = 0.1,
     penalty: float | None = None,
+    tune: bool = False,
     test: Any = None,
     unknown: str = "error",
     out: str | os.PathLike[str] | None = None,
@@ -52,9 +53,9 @@ def compare(
     A row-gradient is one row's part in one step. Each stage allows a method the K·n that
     Sequential GD spends on a task of n rows, and each method gets the "auto" step of the loss that
     it descends. The methods are Sequential GD, drift correction, pooled GD, replay, a proximal
-    penalty, EWC [1]_, A-GEM [2]_ and Newton's method. The references have no budget: the pooled
-    optimum, Sequential Max-Margin [3]_, streaming LDA [4]_ and the nearest class mean [5]_.
-    One that does not apply, is too large or diverges gets a note.
+    penalty, EWC [1]_, A-GEM [2]_, Newton's method, Local GD and Gaussian replay. The references
+    have no budget: the pooled optimum, Sequential Max-Margin [3]_, streaming LDA [4]_ and the
+    nearest class mean [5]_. One that does not apply, is too large or diverges gets a note.
 
     Parameters
     ----------
@@ -80,6 +81,10 @@ def compare(
         The share of each task that replay and A-GEM keep.
     penalty : float, optional
         μ in the penalty μ‖w − w₀‖²/2. By default 1/(ηK), with Sequential GD's "auto" step η.
+    tune : bool, default=False
+        Give each method its best of 0.25, 1, 4 and 16 times its step size, and give the penalty
+        and EWC their best of 0.1, 1, 10, 100 and 1,000 times their strength. The final training
+        loss decides, and the rows of `test` never do.
     test : Tasks or (X, y), optional
         Held-out rows, which are only measured.
     unknown : {"error", "mean"}, default="error"
@@ -120,9 +125,9 @@ def compare(
         raise InputError(f"compare gives every stage the same `{name}`, so it takes only one.")
     if remote_source(tasks) is not None:
         raise InputError("compare needs the rows on this machine. Read them without `scheduler`.")
-    options = Options(buffer, penalty)
+    options = Options(buffer, penalty, tune)
     if out is not None:
-        saving.require_vacant(Path(out), overwrite)
+        saving.require_new_outputs(Path(out), overwrite)
     data = LocalSource(tasks if isinstance(tasks, Tasks) else Tasks(tasks))
     tested = held_out(test, data, unknown)
     result = ComparisonResult(running.compare(data, settings, options, tested))
@@ -146,13 +151,14 @@ class ComparisonResult:
         found = self.to_dict()
         entries = found["methods"] | found["references"]
         frame = pl.DataFrame(
-            {"name": key, **entry, "weights": None, "history": None}
+            {"name": key, **entry, "weights": None, "history": None, "tuned": None}
+            | {"tuned_strength": (entry.get("tuned") or {}).get("strength")}
             for key, entry in entries.items()
         )
-        return frame.drop("weights", "history").cast({pl.Null: pl.Float64})
+        return frame.drop("weights", "history", "tuned").cast({pl.Null: pl.Float64})
 
     def to_dict(self) -> dict[str, Any]:
-        """The object that `seqgd compare --json` prints.
+        """Return the object that `seqgd compare --json` prints.
 
         Returns
         -------
@@ -171,7 +177,7 @@ class ComparisonResult:
         overwrite : bool, default=False
             Replace those files.
         """
-        saving.require_vacant(Path(path), overwrite)
+        saving.require_new_outputs(Path(path), overwrite)
         saving.save(self._comparison, Path(path))
 
     def __repr__(self) -> str:

@@ -1,4 +1,4 @@
-"""The baselines, as objectives with a `descend` of their own. The one loop runs them all.
+"""The baselines are objectives with a `descend` of their own, so the one loop runs them all.
 
 A stage changes what its method remembers, so each must be taken once, and in order.
 """
@@ -26,7 +26,10 @@ class Cost:
     credit: int = 0
 
     def affordable_steps(self, earned: int, rows: int) -> int:
-        """Steps on more `rows` cost more, so fewer are taken. The rest waits for the next stage."""
+        """Spend the credit on as many steps over `rows` rows as it pays for, and count them.
+
+        What is left over waits for the next stage.
+        """
         steps, self.credit = divmod(self.credit + earned, rows)
         self.spent += steps * rows
         return steps
@@ -39,11 +42,11 @@ class Memory:
     tasks: Sequence[LocalObjective]
     samples: Mapping[int, LocalObjective]
     seen: set[int] = field(default_factory=set)
-    """The tasks whose samples are at hand."""
+    """These tasks have been visited, so their samples are at hand."""
     cost: Cost = field(default_factory=Cost)
 
     def joined(self, indices: Collection[int], whole: int | None = None) -> JoinedObjective:
-        """Samples, each weighted to stand for its task. The task `whole` has all its rows."""
+        """Join these tasks' samples, each weighted to stand for its task. `whole` has all rows."""
         parts = {m: self.tasks[m] if m == whole else self.samples[m] for m in sorted(indices)}
         return JoinedObjective(
             [(part, self.tasks[m].mass / (part.mass or 1)) for m, part in parts.items()]
@@ -51,7 +54,7 @@ class Memory:
 
 
 class _Variant(Objective):
-    """A task with a stage of its own."""
+    """A task that is measured as usual, but whose stage a subclass replaces."""
 
     def __init__(self, task: Objective) -> None:
         self._task, self.rows, self.mass = task, task.rows, task.mass
@@ -70,7 +73,10 @@ class _Variant(Objective):
 
 
 class ReplayObjective(_Variant):
-    """Trains beside the rows in `memory`. With every row there from the start, it is pooled GD."""
+    """A stage trains on the task together with the rows in `memory`.
+
+    With every row in the memory from the start, this is gradient descent on the pooled rows.
+    """
 
     def __init__(self, memory: Memory, index: int) -> None:
         super().__init__(memory.tasks[index])
@@ -112,36 +118,64 @@ class AGemObjective(ReplayObjective):
 class EwcObjective(_Variant):
     """Elastic weight consolidation (Kirkpatrick et al., 2017).
 
-    A stage descends L(w) + ½ Σ_q F_q·(w − a_q)², over the other tasks seen so far. Task q's latest
-    stage ended at a_q, where F_q is the diagonal of its Fisher information. `left` holds both.
+    A stage descends L(w) + ½ λ Σ_q F_q·(w − a_q)², over the other tasks seen so far, where λ is
+    the `strength`. Task q's latest stage ended at a_q, and F_q is the diagonal of its Fisher
+    information there. All tasks share `anchors`, which holds a_q and F_q for each.
+
+    A strong penalty would throw a weight past its anchor, and further with every step. So each
+    weight's step size is held to 1 / (λ Σ F_q), which leaves the stage's minimum where it is.
     """
 
-    def __init__(self, task: LocalObjective, index: int, left: dict[int, Sums]) -> None:
+    def __init__(
+        self, task: LocalObjective, index: int, anchors: dict[int, Sums], strength: float
+    ) -> None:
         super().__init__(task)
-        self._local, self._index, self._left = task, index, left
+        self._local, self._index, self._anchors, self._strength = task, index, anchors, strength
 
     def descend(self, w: Floats, step_size: float, steps: int, terms: GradientTerms) -> Floats:
-        decay, shift = np.zeros_like(w), np.zeros_like(w)
-        with np.errstate(over="ignore", invalid="ignore"):
-            for index, (anchor, fisher) in self._left.items():
+        stiffness, pull, delta = np.zeros_like(w), np.zeros_like(w), np.zeros_like(w)
+        with np.errstate(over="ignore", invalid="ignore"):  # The solver reports divergence.
+            for index, (anchor, fisher) in self._anchors.items():
                 if index != self._index:
-                    decay += fisher
-                    shift -= fisher * anchor
-            decay += 0.0 if terms.decay is None else terms.decay
-            # The kernels take a decay for each column, and this one differs by class too.
-            delta = super().descend(w, step_size, steps, GradientTerms(decay, shift))
-            self._left[self._index] = w + delta, self._fisher(w + delta)
+                    stiffness += self._strength * fisher
+                    pull += self._strength * fisher * (w - anchor)
+            step_sizes = 1 / np.maximum(1 / step_size, stiffness)
+            for _ in range(steps):
+                at = w + delta
+                gradient = terms.add_to(self.gradient(at), at, delta)
+                delta = delta - step_sizes * (gradient + pull + stiffness * delta)
+            self._anchors[self._index] = w + delta, self._fisher(w + delta)
         return delta
 
     def _fisher(self, w: Floats) -> Floats:
-        """Σ p (1 − p) x², with p a row's probability of each class."""
+        """Return Σ p (1 − p) x², where p is a row's probability of each class."""
         scores = products(self._local.X, w)
         p = special.expit(-np.abs(scores)) if len(w) == 1 else special.softmax(scores, axis=1)
         return summed_squares(self._local, p * (1 - p))
 
 
+class LocalGdObjective(_Variant):
+    """Local GD, the parallel twin of Sequential GD.
+
+    Every stage of a cycle starts from the same weights. The cycle's last stage moves them by the
+    mean of all its stages' displacements, which the tasks collect in the shared list `pending`.
+    """
+
+    def __init__(self, task: Objective, pending: list[Floats], period: int) -> None:
+        super().__init__(task)
+        self._pending, self._period = pending, period
+
+    def descend(self, w: Floats, step_size: float, steps: int, terms: GradientTerms) -> Floats:
+        self._pending.append(self._task.descend(w, step_size, steps, terms))
+        if len(self._pending) < self._period:
+            return np.zeros_like(w)
+        mean: Floats = np.mean(self._pending, axis=0)
+        self._pending.clear()
+        return mean
+
+
 def summed_squares(task: LocalObjective, factors: Floats) -> Floats:
-    """Σ weight · factor · x², as outputs × columns, for `factors` of rows × outputs."""
+    """Return Σ weight · factor · x² as outputs × columns, given `factors` as rows × outputs."""
     X, whole = task.X, slice(0, task.rows)
     factors = factors if task.row_weights is None else factors * task.row_weights[:, None]
     sums = (
@@ -152,7 +186,7 @@ def summed_squares(task: LocalObjective, factors: Floats) -> Floats:
 
 
 class CountedObjective(_Variant):
-    """For Newton's method, which takes only as many gradients as it needs."""
+    """A task that counts the gradients of a solver which takes only as many as it needs."""
 
     def __init__(self, task: Objective, cost: Cost) -> None:
         super().__init__(task)

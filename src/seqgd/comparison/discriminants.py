@@ -52,7 +52,7 @@ def _row_weights(task: LocalObjective) -> Floats:
 
 
 def _class_means(work: Workload) -> Floats:
-    """Classes × features."""
+    """Return each class's mean row, as classes × features."""
     classes = np.arange(len(work.plan.classes.values))
     sums = reduce(
         np.add,
@@ -76,7 +76,10 @@ def _scatters(task: LocalObjective, means: Floats) -> Iterator[Floats]:
 
 
 def _weights(coef: Floats, means: Floats) -> Floats:
-    """With the intercept last. Two classes have one row: the second's scores less the first's."""
+    """Return the weights, with the intercept last.
+
+    Two classes have one row of weights, which gives the second's score less the first's.
+    """
     if len(means) == 2:
         coef, means = coef[1:] - coef[:1], means.sum(axis=0, keepdims=True)
     return np.column_stack([coef, -(coef * means).sum(axis=1) / 2])

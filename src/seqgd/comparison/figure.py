@@ -13,14 +13,14 @@ from seqgd.utils.arrays import Floats
 
 _RESOLUTION = 1e-12
 """A loss within this share of the optimum's differs from it only by rounding."""
-_COLOURS = (*style.PALETTE, "#7B4F2C", style.INK)
-_MARKERS = (*style.MARKERS, "X", "*")
+_COLOURS = (*style.PALETTE, "#7B4F2C", style.INK, "#8A8A1E", "#5B3A9B")
+_MARKERS = (*style.MARKERS, "X", "*", "<", "p")
 _LEVELS = {"max_margin": ":", "streaming_lda": "-.", "nearest_mean": (0, (6, 4))}
-"""The dashes of references that minimise no loss. Theirs says little, and is not drawn."""
+"""The references that minimise no loss have these dashes. Only their accuracy is drawn."""
 
 
 def draw(comparison: Comparison) -> Figure:
-    """Two panels, side by side. The references are level lines."""
+    """Draw the loss and the accuracy side by side, with the references as level lines."""
     figure, size = Figure(), (8.4, 4.4)
     left, right = (style.new_axes(size, figure=figure) for _ in range(2))
     grid = figure.add_gridspec(1, 2, wspace=0.06)
@@ -40,7 +40,7 @@ def draw(comparison: Comparison) -> Figure:
 
 
 def _span(comparison: Comparison) -> tuple[float, float]:
-    """From the first cycle to the budget, and wide enough to show two powers of ten."""
+    """Return limits from the first cycle to the budget that show at least two powers of ten."""
     budget = comparison.budget
     decade = 10.0 ** (len(str(budget)) - 2)
     spent = np.concatenate([entry.curves["row_gradients"] for entry in comparison.methods])
@@ -48,13 +48,13 @@ def _span(comparison: Comparison) -> tuple[float, float]:
 
 
 def _draw_loss(ax: Axes, comparison: Comparison) -> None:
-    """Where there is an optimum, only the loss above it tells the methods apart."""
+    """Draw the loss above the optimum if there is one, since that tells the methods apart."""
     losses = {
         entry.key: entry.curves["loss"] for entry in comparison.entries if entry.key not in _LEVELS
     }
     above = "optimum" in losses
     least = float(losses.pop("optimum")[0]) if above else 0.0
-    ax.set(yscale="log", ylabel="Joint loss" + " above the pooled optimum" * above)
+    ax.set(yscale="log", ylabel="Joint loss above the pooled optimum" if above else "Joint loss")
     floor = max(_RESOLUTION * least, 1e-100)
     shown = {key: np.clip(loss - least, floor / 10, 1e100) for key, loss in losses.items()}
     _draw_entries(ax, comparison, shown)
@@ -79,7 +79,7 @@ def _draw_entries(ax: Axes, comparison: Comparison, values: dict[str, Floats]) -
             markersize=4.5,
             markevery=every,
             label=_label(entry),
-            zorder=10 - index,
+            zorder=12 - index,
         )
     for entry in comparison.references:
         if entry.key in values:

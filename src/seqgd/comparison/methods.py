@@ -1,10 +1,11 @@
-"""The methods, each with the step size that is fair to it."""
+"""The methods of a comparison, each with the step size that is fair to it."""
 
 import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from seqgd.comparison.baselines import (
     Cost,
     CountedObjective,
     EwcObjective,
+    LocalGdObjective,
     Memory,
     ReplayObjective,
     summed_squares,
@@ -27,6 +29,8 @@ from seqgd.engine.solvers.newton.expansion import is_exact
 from seqgd.errors import InputError
 from seqgd.training.planning import auto_step_size
 from seqgd.training.workload import Workload
+from seqgd.utils.arrays import Floats
+from seqgd.utils.options import switch
 
 TITLES = {
     "sequential": "Sequential GD",
@@ -37,41 +41,69 @@ TITLES = {
     "ewc": "EWC",
     "a_gem": "A-GEM",
     "newton": "Newton",
+    "local_gd": "Local GD",
     "optimum": "Pooled optimum",
     "best_found": "Best pooled found",
     "max_margin": "Sequential Max-Margin",
     "streaming_lda": "Streaming LDA",
     "nearest_mean": "Nearest mean",
 }
-"""Of the methods, and then of the references, by their keys in JSON."""
+"""These are the titles of the methods and then of the references, by their keys in JSON."""
 REQUIRED = ("sequential", "drift_corrected", "pooled", "replay", "penalty")
-"""These take any tasks, and the command fails if one of them diverges."""
-OPTIONAL = ("ewc", "a_gem", "newton")
-"""Whatever goes wrong with these gets a note."""
+"""These methods take any tasks, and the command fails if one of them diverges."""
+OPTIONAL = ("ewc", "a_gem", "newton", "local_gd")
+"""Whatever goes wrong with one of these methods only gets a note."""
+UNCOUNTED = {"ewc": "Fisher information", "newton": "Hessians"}
+"""These methods do work that is not counted in their row-gradients."""
+
+STEP_FACTORS = (1.0, 0.25, 4.0, 16.0)
+STRENGTH_FACTORS = (1.0, 0.1, 10.0, 100.0, 1000.0)
+"""Tuning tries these multiples of a method's step size and strength. The default comes first."""
+_WITH_STRENGTH = ("penalty", "ewc")
+_WITH_OWN_STEP = ("newton",)
 
 TOO_LARGE = "could take long on tasks this large; `analyze=True` asks for it"
 QUICK_WORK = 1e11
-"""Multiplications in one pass for second moments, past which they must be asked for."""
+"""Second moments that take more multiplications than this have to be asked for."""
 _KRONECKER_CYCLES = 10
 
 
 class LeftOut(Exception):
-    """Why a method or a reference does not apply, as the rest of a sentence about it."""
+    """A method or reference does not apply. The message is the sentence that follows its title."""
 
 
 @dataclass(frozen=True)
 class Options:
-    """`buffer` is the share of each task that replay keeps, and `penalty` the strength μ."""
+    """The options that only a comparison has."""
 
     buffer: float
+    """Replay and A-GEM keep this share of each task."""
     penalty: float | None
+    """The proximal penalty has this strength μ, or its default if this is None."""
+    tune: bool = False
 
     def __post_init__(self) -> None:
         if not (isinstance(self.buffer, int | float) and 0 < self.buffer <= 1):
             raise InputError(f"`buffer` is a share, above 0 and up to 1, not {self.buffer!r}.")
+        switch("tune", self.tune)
         mu = 0 if self.penalty is None else self.penalty
         if not (isinstance(mu, int | float) and 0 <= mu < 1e300):
             raise InputError(f"`penalty` must be a number, zero or more, not {mu!r}.")
+
+
+class Trial(NamedTuple):
+    """One point of the grid for tuning: multiples of a method's default step and strength."""
+
+    step: float = 1.0
+    strength: float = 1.0
+
+
+def trials(key: str, tune: bool) -> list[Trial]:
+    """Return the settings to try for a method, with the default first."""
+    if not tune or key in _WITH_OWN_STEP:
+        return [Trial()]
+    strengths = STRENGTH_FACTORS if key in _WITH_STRENGTH else (1.0,)
+    return [Trial(step, strength) for strength in strengths for step in STEP_FACTORS]
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,22 +113,24 @@ class Method:
     plan: Plan
     tasks: Sequence[Objective]
     numbers_kept: int = 0
-    """Apart from the weights and any rows."""
+    """The method keeps this many numbers, apart from the weights and any rows."""
     memory: Memory | None = None
     cost: Cost | None = None
-    """None if it takes K steps on each task, as Sequential GD does."""
+    """The cost is None if the method takes K steps on each task, as Sequential GD does."""
     most_cycles: int | None = None
+    strength: float | None = None
+    """This is the strength of the method's penalty, if it has one."""
 
     @property
     def rows_kept(self) -> int:
-        """Rows that it stores, to use them in the stages of other tasks."""
+        """The number of rows that the method stores for the stages of other tasks."""
         if self.memory is None:
             return 0
         return sum(self.memory.samples[task].rows for task in self.memory.seen)
 
 
 class Methods:
-    """Each key of `REQUIRED` and `OPTIONAL` names a function here, which may raise `LeftOut`.
+    """Builds the methods. Each key of `REQUIRED` and `OPTIONAL` names one of its functions.
 
     A method gets the `auto` step of the loss that its own stages descend. If another step was
     asked for, all are multiplied by the same factor.
@@ -111,9 +145,18 @@ class Methods:
         self._indices, self._size = range(len(self._tasks)), math.prod(work.plan.shape)
         self._sigma = max(task.sigma_max() for task in self._tasks)
         self._auto = auto_step_size(work.plan, [self._sigma])
-        self.strength = options.penalty
-        if self.strength is None:  # The penalty then takes about one stage to act: η μ K ≈ 1.
-            self.strength = 1 / (self._auto * work.plan.steps[0])
+        # By default the penalty takes about one stage to act: η μ K = 1.
+        default = 1 / (self._auto * work.plan.steps[0])
+        self.penalty_strength = default if options.penalty is None else options.penalty
+
+    def build(self, key: str, trial: Trial) -> Method:
+        """Return a method that has not trained yet. Raises `LeftOut` if it does not apply."""
+        builder = getattr(self, key)
+        method: Method = builder(trial.strength) if key in _WITH_STRENGTH else builder()
+        if method.plan.step_size is None:
+            return method
+        plan = replace(method.plan, step_size=trial.step * method.plan.step_size)
+        return replace(method, plan=plan)
 
     def sequential(self) -> Method:
         return Method(self._plan, self._work.objectives)
@@ -129,27 +172,37 @@ class Methods:
     def replay(self) -> Method:
         return self._replaying(Memory(self._tasks, self._samples), self._indices)
 
-    def penalty(self) -> Method:
-        plan = self._at_auto(replace(self._plan, proximal=self.strength or 0.0))
-        return Method(plan, self._work.objectives, self._size)
+    def penalty(self, factor: float) -> Method:
+        strength = factor * self.penalty_strength
+        plan = self._at_auto(replace(self._plan, proximal=strength))
+        return Method(plan, self._work.objectives, self._size, strength=strength)
 
-    def ewc(self) -> Method:
-        """No entry of a Fisher information passes Σ x²/4, which bounds what it adds to ∇²L."""
+    def ewc(self, strength: float) -> Method:
+        """Build EWC, with a step that allows for the largest penalty of strength 1.
+
+        No entry of a Fisher information passes Σ x²/4, which bounds what it adds to ∇²L.
+        """
         if self._plan.loss != "logistic":
             raise LeftOut("needs the logistic loss, whose Fisher information it uses")
         most = np.array([summed_squares(it, np.full((it.rows, 1), 0.25)) for it in self._tasks])
         step_size = 1 / (1 / self._auto + float((most.sum(axis=0) - most).max()))
-        left: dict[int, Sums] = {}
-        tasks = [EwcObjective(task, m, left) for m, task in enumerate(self._tasks)]
-        return Method(self._at(self._plan, step_size), tasks, 2 * len(tasks) * self._size)
+        anchors: dict[int, Sums] = {}
+        tasks = [EwcObjective(task, m, anchors, strength) for m, task in enumerate(self._tasks)]
+        plan = self._at(self._plan, step_size)
+        return Method(plan, tasks, 2 * len(tasks) * self._size, strength=strength)
 
     def a_gem(self) -> Method:
         memory = Memory(self._tasks, self._samples)
         tasks = [AGemObjective(memory, m) for m in self._indices]
         return Method(self._plan, tasks, memory=memory, cost=memory.cost)
 
+    def local_gd(self) -> Method:
+        pending: list[Floats] = []
+        tasks = [LocalGdObjective(task, pending, self._plan.order.period) for task in self._tasks]
+        return Method(self._plan, tasks, self._size)
+
     def newton(self) -> Method:
-        """In the Kronecker form it never stops by itself, but settles within a few cycles."""
+        """Build Newton's method, with a limit on the cycles where it cannot stop by itself."""
         plan = replace(self._plan, solver="newton", step_rule="solver", step_size=None)
         try:
             numbers = sum(map(math.prod, solver_of(plan).shapes().values()))
@@ -178,7 +231,7 @@ class Methods:
 
     @cached_property
     def _samples(self) -> dict[int, LocalObjective]:
-        """A seeded sample of each task, at least one row, with its classes in proportion."""
+        """Each task's seeded sample, which has at least one row and its classes in proportion."""
         plan, samples = self._plan, {}
         random = np.random.default_rng(plan.order.seed)
         for index, part in enumerate(self._rows):

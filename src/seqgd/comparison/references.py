@@ -1,4 +1,4 @@
-"""What the methods are measured against. These have no budget."""
+"""The references, which the methods are measured against. They have no budget."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,12 +19,12 @@ from seqgd.utils.arrays import Floats
 
 _MAX_PROJECTIONS = 3_000
 _SOLVER_WORK = 5e10
-"""Multiplications that the scores of L-BFGS's iterates may take."""
+"""L-BFGS may spend this many multiplications on the scores of its iterates."""
 
 
 @dataclass(frozen=True, eq=False)
 class Reference:
-    """`weights` is None where the reference does not apply, and `note` then says why."""
+    """A reference's result. Where it does not apply, `weights` is None and `note` says why."""
 
     key: str
     weights: Floats | None = None
@@ -34,7 +34,7 @@ class Reference:
 
 
 def pooled_optimum(work: Workload, thorough: bool, newton: Floats | None) -> Reference:
-    """The minimizer of the joint loss if one is proved to exist, or else the best point found.
+    """Return the joint loss's minimizer if one is proved to exist, or else the best point found.
 
     `newton` is where Newton's method ended, if it converged, which is such a proof too.
     """
@@ -66,7 +66,7 @@ def pooled_optimum(work: Workload, thorough: bool, newton: Floats | None) -> Ref
 
 
 def max_margin(work: Workload, stages: int, thorough: bool) -> Reference:
-    """Sequential Max-Margin in the same order, for at most `_MAX_PROJECTIONS` stages."""
+    """Run Sequential Max-Margin in the same order, for at most `_MAX_PROJECTIONS` stages."""
     order = work.plan.order
     if work.plan.shape[0] > 1:
         raise LeftOut("needs two classes")
@@ -84,14 +84,14 @@ def max_margin(work: Workload, stages: int, thorough: bool) -> Reference:
 
 
 def joint_direction(work: Workload, thorough: bool) -> Floats | None:
-    """ŵ, where the tasks have one and Sequential GD turns toward it."""
+    """Return ŵ, where the tasks have one and Sequential GD turns toward it."""
     problem = _affordable(work, thorough)
     found = None if problem is None else problem.finding.max_margin
     return None if found is None else found.weights
 
 
 def _affordable(work: Workload, thorough: bool) -> Problem | None:
-    """None under an l2 penalty, or if the theory could take long and that was not asked for."""
+    """Return the tasks for the theory, unless there is an l2 penalty or it could take too long."""
     problem = work.require_problem("compare")
     return problem if work.plan.l2 == 0 and (thorough or problem.is_cheap()) else None
 
@@ -106,9 +106,10 @@ def _has_one_class(work: Workload) -> bool:
 
 
 def _minimise(work: Workload, tasks: list[LocalObjective]) -> tuple[Floats, bool]:
-    """L-BFGS from zero, on columns of unit size. True if the gradient has all but vanished.
+    """Run L-BFGS from zero, and return the weights and whether the gradient has all but vanished.
 
-    It takes any width and loss, which Newton's method does not.
+    It works on columns of unit size. It takes any width and loss, which Newton's method
+    does not.
     """
     from scipy.optimize import minimize
 

@@ -5,11 +5,22 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import count
 
 import numpy as np
 
 from seqgd.comparison.discriminants import nearest_mean, streaming_lda
-from seqgd.comparison.methods import OPTIONAL, REQUIRED, TITLES, LeftOut, Method, Methods, Options
+from seqgd.comparison.methods import (
+    OPTIONAL,
+    REQUIRED,
+    TITLES,
+    LeftOut,
+    Method,
+    Methods,
+    Options,
+    Trial,
+    trials,
+)
 from seqgd.comparison.references import Reference, joint_direction, max_margin, pooled_optimum
 from seqgd.engine.loop import Loop
 from seqgd.engine.plan import Plan
@@ -33,9 +44,10 @@ _STAGES_AT_ONCE = 1 << 18
 
 @dataclass(frozen=True, eq=False)
 class Entry:
-    """A method's curves, a point a record; or a reference's, which are one point long.
+    """What a method or a reference achieved.
 
-    The loss is the joint loss with its l2 penalty, whatever the method itself descends.
+    A method's curves have a point for each record, and a reference's have one point. The loss is
+    the joint loss with its l2 penalty, whatever the method itself descends.
     """
 
     key: str
@@ -43,20 +55,23 @@ class Entry:
     rows_kept: int
     numbers_kept: int
     curves: dict[str, Floats]
-    """loss, accuracy and test_accuracy; for a method, also forgetting and row_gradients."""
+    """All have loss, accuracy and test_accuracy. A method adds forgetting and row_gradients."""
     step_size: float | None = None
-    """None for a reference, and for Newton's method."""
+    """The step size is None for a reference, and for a solver that sets its own."""
     diverged: bool = False
     converged: bool = False
+    notes: tuple[str, ...] = ()
+    tuned: dict[str, float] | None = None
+    """These are the settings that won, or None if the method was not tuned."""
 
     def last(self, name: str) -> float:
-        """NaN if it was not measured."""
+        """Return the end of the named curve, or NaN if it was not measured."""
         return float(self.curves[name][-1]) if name in self.curves else math.nan
 
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """`budget` is in row-gradients. `direction` is ŵ, where the tasks have one."""
+    """A whole comparison. `budget` is in row-gradients, and `direction` is ŵ, if there is one."""
 
     plan: Plan
     cycles: int
@@ -76,7 +91,7 @@ class Comparison:
         return not math.isnan(self.methods[0].last("test_accuracy"))
 
     def angle(self, entry: Entry) -> float:
-        """Between an entry's weights and ŵ, in radians."""
+        """Return the angle between an entry's weights and ŵ, in radians."""
         if self.direction is None or self.direction.size != entry.weights.size:
             return math.nan
         return float(angles(entry.weights.reshape(1, -1), self.direction)[0])
@@ -89,7 +104,7 @@ def compare(
     test: DataSource | None,
     monitor: Monitor = lambda done, total: None,
 ) -> Comparison:
-    """Every method gets the row-gradients that Sequential GD spends with these settings."""
+    """Run every method with the row-gradients that Sequential GD spends under these settings."""
     with serial_blas():
         work, thorough = Workload.prepare(data, settings, test), bool(settings.analyze)
         stages = work.plan.order.stages_in(settings.cycles)
@@ -101,14 +116,21 @@ def compare(
         methods, keys = Methods(work, data.tasks._rows, options, thorough), REQUIRED + OPTIONAL
         runs: list[Entry] = []
         remarks: list[str] = []
+        total, started = sum(len(trials(key, options.tune)) for key in keys), count()
 
         def tell(index: int, stage: int) -> None:
-            monitor(index * stages + stage, len(keys) * stages)
+            monitor(index * stages + stage, total * stages)
 
-        for index, key in enumerate(keys):
+        def attempt(key: str, trial: Trial) -> Entry:
+            method = methods.build(key, trial)
+            entry = _run(key, method, work, stages, partial(tell, next(started)))
+            return replace(entry, tuned=_settings_of(method, trial)) if options.tune else entry
+
+        for key in keys:
             with _noting(key, remarks):
-                method = getattr(methods, key)()
-                runs.append(_run(key, method, work, stages, partial(tell, index), remarks))
+                entries = (attempt(key, trial) for trial in trials(key, options.tune))
+                runs.append(min(entries, key=_training_loss))
+                remarks.extend(runs[-1].notes)
         newton = next((entry.weights for entry in runs if entry.converged), None)
         finders = {
             "optimum": partial(pooled_optimum, work, thorough, newton),
@@ -121,15 +143,17 @@ def compare(
         for key, find in finders.items():
             with _noting(key, notes):
                 reference = find()
-                references += [] if reference.weights is None else [_measured(reference, work)]
-                notes += [] if reference.note is None else [reference.note]
+                if reference.weights is not None:
+                    references.append(_measured(reference, work))
+                if reference.note is not None:
+                    notes.append(reference.note)
         if own := [TITLES[it.key] for it in references if it.weights.shape != work.plan.shape]:
             notes.append(f"Only {' and '.join(own)} had an intercept. See `intercept=True`.")
         return Comparison(
             plan=work.plan,
             cycles=settings.cycles,
             budget=_allowance(work.plan, 0, stages),
-            options=replace(options, penalty=methods.strength),
+            options=replace(options, penalty=methods.penalty_strength),
             methods=runs,
             references=references,
             direction=joint_direction(work, thorough),
@@ -137,9 +161,23 @@ def compare(
         )
 
 
+def _training_loss(entry: Entry) -> float:
+    """Return what tuning minimises. Held-out rows take no part in it."""
+    return math.inf if entry.diverged else entry.last("loss")
+
+
+def _settings_of(method: Method, trial: Trial) -> dict[str, float]:
+    settings = {}
+    if method.plan.step_size is not None:
+        settings = {"step_size": method.plan.step_size, "step_factor": trial.step}
+    if method.strength is not None:
+        settings["strength"] = method.strength
+    return settings
+
+
 @contextmanager
 def _noting(key: str, notes: list[str]) -> Iterator[None]:
-    """What cannot be had costs the rest of the comparison nothing."""
+    """Turn a method's or a reference's failure into a note, so that the others still run."""
     try:
         with np.errstate(over="ignore", invalid="ignore"):
             yield
@@ -152,25 +190,21 @@ def _noting(key: str, notes: list[str]) -> Iterator[None]:
 
 
 def _allowance(plan: Plan, first: int, stop: int) -> int:
-    """The row-gradients of Sequential GD's stages from `first` up to `stop`."""
+    """Return the row-gradients of Sequential GD's stages from `first` up to `stop`."""
     starts = range(first, stop, _STAGES_AT_ONCE)
     visits = (plan.order.visits(at, min(_STAGES_AT_ONCE, stop - at)) for at in starts)
     return plan.steps[0] * sum(int(np.take(plan.rows, tasks).sum()) for tasks in visits)
 
 
 def _run(
-    key: str,
-    method: Method,
-    work: Workload,
-    stages: int,
-    tell: Callable[[int], None],
-    notes: list[str],
+    key: str, method: Method, work: Workload, stages: int, tell: Callable[[int], None]
 ) -> Entry:
+    notes = []
     plan, cost, solver = method.plan, method.cost, solver_of(method.plan)
     if method.most_cycles is not None and plan.order.stages_in(method.most_cycles) < stages:
         stages = plan.order.stages_in(method.most_cycles)
         notes.append(f"{TITLES[key]} was stopped after {method.most_cycles} cycles.")
-    spent = {0: 0}  # Row-gradients, by the count of stages at each pause.
+    spent = {0: 0}  # The row-gradients so far are noted at each pause, by the stage.
 
     def pause() -> None:
         before, now = next(reversed(spent)), loop.state.stage
@@ -188,15 +222,22 @@ def _run(
     state, records = loop.state, recorder.closed_at(loop.state)[0]
     curves = _curves(records, plan)
     curves["row_gradients"] = np.array([spent[int(s)] for s in records["stage"]], dtype=float)
-    if key != "pooled":  # It never leaves a task, so it has nothing to forget.
+    if key not in ("pooled", "local_gd"):  # These never stand at the end of one task's stage.
         curves["forgetting"] = resolved_forgetting(records, plan)
     if diverged := overflowed or not np.isfinite(curves["loss"][-1]):
         notes.append(f"{TITLES[key]} diverged.")
     diagnosis = solver.diagnose(state, all_correct=records["min_margin"][-1] > 0)
     notes += [f"{TITLES[key]}: {caveat}" for caveat in caveats(solver.plan, diagnosis)]
-    kept = method.rows_kept, method.numbers_kept
     return Entry(
-        key, state.weights, *kept, curves, plan.step_size, diverged, solver.converged(state)
+        key=key,
+        weights=state.weights,
+        rows_kept=method.rows_kept,
+        numbers_kept=method.numbers_kept,
+        curves=curves,
+        step_size=plan.step_size,
+        diverged=diverged,
+        converged=diagnosis.converged,
+        notes=tuple(notes),
     )
 
 

@@ -1,4 +1,4 @@
-"""What a comparison saves: one figure, or a folder."""
+"""Saves a comparison as one figure, or as a folder of figures and JSON."""
 
 import os
 from pathlib import Path
@@ -14,7 +14,7 @@ from seqgd.utils.jsonable import dumps
 _FIGURES = (".pdf", ".svg", ".png")
 
 
-def require_vacant(out: Path, overwrite: bool) -> None:
+def require_new_outputs(out: Path, overwrite: bool) -> None:
     """Refuse before training what could not be saved after it."""
     paths = _paths(out)
     if os.path.lexists(folder := paths[0].parent) and not os.path.isdir(folder):  # noqa: PTH112

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from seqgd.comparison.methods import TITLES
+from seqgd.comparison.methods import STEP_FACTORS, STRENGTH_FACTORS, TITLES, UNCOUNTED
 from seqgd.comparison.running import Comparison, Entry
 from seqgd.utils.tables import TextReport, TextTable, number, percent
 from seqgd.utils.text import counted, whole
@@ -20,6 +20,7 @@ def to_json(comparison: Comparison) -> dict[str, Any]:
         "budget": comparison.budget,
         "buffer": comparison.options.buffer,
         "penalty": comparison.options.penalty,
+        "tune": comparison.options.tune,
         "methods": {entry.key: _method(entry, comparison) for entry in comparison.methods},
         "references": {entry.key: _result(entry, comparison) for entry in comparison.references},
         "notes": comparison.notes,
@@ -40,22 +41,58 @@ def to_text(comparison: Comparison) -> TextReport:
         columns["Test"] = [percent(entry.last("test_accuracy")) for entry in entries]
     if comparison.direction is not None:
         columns["° to ŵ"] = [number(math.degrees(comparison.angle(it)), 3) for it in entries]
-    options = comparison.options
-    newton = [f" Newton took {whole(_spent(it))}." for it in entries if it.key == "newton"]
-    setting = (
+    table = TextTable(list(zip(*columns.values(), strict=True)), list(columns), 1)
+    return TextReport([table, _on_cost(comparison), _on_tuning(comparison), *comparison.notes])
+
+
+def _on_cost(comparison: Comparison) -> str:
+    sentences = [
         f"Each method may take {whole(comparison.budget)} row-gradients, as Sequential GD does in "
         f"{whole(comparison.cycles)} cycles with K = {comparison.plan.common_steps}."
-        f"{''.join(newton)} Hessians and Fisher information are not counted. "
-        f"Replay and A-GEM keep {100 * options.buffer:g}% of each task (`buffer`), and the penalty "
-        f"toward the previous stage's weights has strength {number(options.penalty)} (`penalty`). "
+    ]
+    for entry in comparison.methods:
+        if entry.step_size is None:
+            sentences.append(f"{TITLES[entry.key]} took {whole(_spent(entry))}.")
+    uncounted = [
+        f"{TITLES[entry.key]} ({UNCOUNTED[entry.key]})"
+        for entry in comparison.methods
+        if entry.key in UNCOUNTED
+    ]
+    if uncounted:
+        sentences.append(f"Some work is not counted, which favours {', '.join(uncounted)}.")
+    sentences.append(
+        f"Replay and A-GEM keep {100 * comparison.options.buffer:g}% of each task (`buffer`). "
         "This comparison is beyond the paper."
     )
-    table = TextTable(list(zip(*columns.values(), strict=True)), list(columns), 1)
-    return TextReport([table, setting, *comparison.notes])
+    return " ".join(sentences)
+
+
+def _on_tuning(comparison: Comparison) -> str:
+    if not comparison.options.tune:
+        return (
+            "Nothing was tuned, and a baseline can do far better when it is: `tune=True` tries "
+            "other steps and strengths. EWC has strength 1, and the penalty toward the previous "
+            f"stage's weights has strength {number(comparison.options.penalty)} (`penalty`)."
+        )
+    strengths = [
+        f"{number(entry.tuned['strength'])} for {TITLES[entry.key]}"
+        for entry in comparison.methods
+        if entry.tuned and "strength" in entry.tuned
+    ]
+    return (
+        f"Each method has the best of {_factors(STEP_FACTORS)} times its default step, and of "
+        f"{_factors(STRENGTH_FACTORS)} times its default strength, by the final training loss. "
+        f"The strengths that won are {' and '.join(strengths)}. The trials' cost is not counted."
+    )
+
+
+def _factors(factors: tuple[float, ...]) -> str:
+    *smaller, largest = (f"{factor:,g}" for factor in sorted(factors))
+    return f"{', '.join(smaller)} and {largest}"
 
 
 def kept(entry: Entry) -> str:
-    """What it must keep, apart from the weights."""
+    """Say what a method or reference must keep, apart from the weights."""
     if entry.rows_kept:
         return counted(entry.rows_kept, "row")
     return counted(entry.numbers_kept, "number") if entry.numbers_kept else "nothing"
@@ -65,6 +102,7 @@ def _method(entry: Entry, comparison: Comparison) -> dict[str, Any]:
     return {
         "status": "diverged" if entry.diverged else "finished",
         "step_size": entry.step_size,
+        "tuned": entry.tuned,
         "row_gradients": _spent(entry),
         "forgetting": entry.last("forgetting"),
         **_result(entry, comparison),
@@ -83,7 +121,7 @@ def _result(entry: Entry, comparison: Comparison) -> dict[str, Any]:
 
 
 def _measures(comparison: Comparison) -> list[str]:
-    return ["loss", "accuracy", *["test_accuracy"] * comparison.tested]
+    return ["loss", "accuracy", "test_accuracy"] if comparison.tested else ["loss", "accuracy"]
 
 
 def _spent(entry: Entry) -> int:
