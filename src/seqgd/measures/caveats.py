@@ -1,8 +1,10 @@
 """A solver's diagnosis in words: what a user must know of a model that is not the pooled one."""
 
+from collections.abc import Iterator
+
 from seqgd.engine.plan import Plan
 from seqgd.engine.solvers.diagnosis import Diagnosis, Status
-from seqgd.utils.text import quoted
+from seqgd.utils.text import counted, quoted
 
 _UNFINISHED = "Newton's method has not converged, so this is not yet the pooled model."
 
@@ -16,7 +18,26 @@ def caveats(plan: Plan, diagnosis: Diagnosis) -> list[str]:
             return [_on_separation(plan)]
         case Status.UNFINISHED:
             return _on_an_unfinished_run(plan, diagnosis)
-    return []
+    return list(_on_replay(diagnosis))
+
+
+def _on_replay(diagnosis: Diagnosis) -> Iterator[str]:
+    if diagnosis.needless_cycles:
+        yield (
+            "`solver='gaussian-replay'` never stops early, and one to three `cycles` are usually "
+            "enough."
+        )
+    if diagnosis.state_over_rows is not None and diagnosis.state_over_rows > 1:
+        yield (
+            f"Gaussian replay keeps {diagnosis.state_over_rows:,.1f} times as many numbers as the "
+            "rows so far hold. Use fewer and larger tasks, or keep the rows and train on them all."
+        )
+    if diagnosis.revealing_blocks:
+        yield (
+            f"In {counted(diagnosis.revealing_blocks, 'case')}, a task has only one or two rows of "
+            "a class. What Gaussian replay keeps of so few rows gives their values away, so guard "
+            "the model as you would the rows."
+        )
 
 
 def _on_the_kronecker_form(diagnosis: Diagnosis) -> str:

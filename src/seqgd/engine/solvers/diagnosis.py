@@ -86,6 +86,12 @@ class Diagnosis:
     """The terms that are not estimable because they rest on the rows of `groups`."""
     groups: tuple[OneLabelGroup, ...] = ()
     """The groups whose rows are left out of the fit, since they are predicted with certainty."""
+    needless_cycles: bool = False
+    """Whether Gaussian replay has run for far more cycles than it usually needs."""
+    state_over_rows: float | None = None
+    """How many numbers Gaussian replay keeps for each number in the rows that it has seen."""
+    revealing_blocks: int = 0
+    """How many of Gaussian replay's blocks have so few rows that they give their values away."""
 
     @property
     def converged(self) -> bool:
