@@ -335,7 +335,7 @@ def test_a_newer_method_that_fails_gets_only_a_note(cli, monkeypatch):
     assert list(result["references"]) == ["optimum", "nearest_mean"]
     assert sum("at most 5,000 columns" in note for note in result["notes"]) == 2
 
-    monkeypatch.setattr("seqgd.comparison.baselines.EwcObjective._fisher", lambda *_: 1e3)
+    monkeypatch.setattr("seqgd.comparison.baselines.EwcObjective._fisher", lambda *_: np.nan)
     result = cli.json("compare", OVERLAP)
     assert result["methods"]["ewc"]["status"] == "diverged"
     assert "EWC diverged." in result["notes"]
