@@ -10,6 +10,7 @@ from scipy import sparse
 
 from seqgd.engine.objectives.base import Sums, added
 from seqgd.engine.objectives.local import LocalObjective
+from seqgd.engine.objectives.small import cross_entropy
 from seqgd.utils.arrays import Floats, Ints, Matrix
 from seqgd.utils.blocks import chunks, row_blocks
 from seqgd.utils.threads import map_blocks, serial_blas
@@ -67,6 +68,22 @@ def hessian(piece: LocalObjective, centre: Floats, w: Floats) -> Sums:
         blocks[each, :, each] = 0.0
         blocks[each, :, each] = -blocks.sum(axis=2)
     return (total,)
+
+
+def score_products(piece: LocalObjective, centre: Floats, w: Floats) -> Sums:
+    """Return Σ ssᵀ, where s is a row's weighted gradient, laid out as `hessian`.
+
+    This is the middle factor of the robust (sandwich) covariance.
+    """
+
+    def of(X: Matrix, targets: Ints, weights: Floats) -> Sums:
+        scores = _scores(X, w)
+        if len(w) == 1:
+            scores = np.vstack([np.zeros_like(scores), scores])
+        _, slopes = cross_entropy(scores, targets)
+        return (_outer(X, slopes[-len(w) :] * weights, piece.intercept),)
+
+    return _over_rows(piece, centre, of, len(w) * w.size)
 
 
 def kronecker_factors(piece: LocalObjective, centre: Floats, w: Floats) -> Sums:
