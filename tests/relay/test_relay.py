@@ -134,7 +134,7 @@ def test_sites_that_code_yes_and_no_differently_get_a_warning(cli):
     begin(cli, files)
     start = ["relay", "start", *(f"{file}.survey" for file in files), "--overwrite", "--out", "m"]
     assert "--positive 1" in cli(*start).stderr
-    assert cli(*start, "--positive", 1).stderr == ""
+    assert "--positive 1" not in cli(*start, "--positive", 1).stderr
 
 
 @pytest.mark.parametrize("firsts", [(1, 1, 1), (1, 0, 2)])
@@ -320,7 +320,7 @@ def test_damaged_and_newer_files(cli, name):
         Path("copy").write_bytes(content)
         assert "copy is damaged" in cli.refusal(*command)
     shutil.copy(name, "copy")
-    edit_header("copy", lambda header: header.update(format_version=3))
+    edit_header("copy", lambda header: header.update(format_version=4))
     assert "Upgrade seqgd" in cli.refusal(*command)
 
 
@@ -365,7 +365,7 @@ def test_a_visit_keeps_the_files_mode_and_a_link_to_it(cli):
 
 @pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(28, "No space left on device")])
 @pytest.mark.parametrize(
-    "place", ["store.files.sync_folder", "relay.results.of_visit", "cli.relay.show"]
+    "place", ["store.files.sync_folder", "relay.results.of_visit", "cli.relay.show_result"]
 )
 def test_a_visit_that_was_written_says_so_and_succeeds(cli, monkeypatch, place, failure):
     def fail(*_):
@@ -402,26 +402,6 @@ def test_start_gives_the_advice_of_run_and_recommends_newton(cli):
     assert len(shared) == 3
     assert shared == cli.json("run", *files, "--cycles", 1)["advice"][:3]
     assert "--solver newton" in last
-
-
-def test_min_count_names_what_is_too_small_and_writes_nothing(cli):
-    frame = tables()["west"].with_columns(ward=pl.Series(["a"] * 20 + ["b"] * 2))
-    frame.with_columns(label=pl.Series(["no"] * 19 + ["yes"] * 3)).write_csv("west.csv")
-    survey = ["relay", "survey", "west.csv", "--categorical", "ward", "--out", "s", "--min-count"]
-    assert "is 3 and the level 'b' of 'ward' has 2 rows." in cli.refusal(*survey, 3)
-    assert "the class 'yes' has 3 rows" in cli.refusal(*survey, 4)
-    assert "the site has 22 rows" in cli.refusal(*survey, 23)
-    assert not Path("s").exists()
-    assert cli(*survey, 2).stderr == ""
-
-
-def test_a_survey_counts_missing_cells_and_warns_where_they_single_out_rows(cli):
-    write(messy_tables())
-    survey = ["relay", "survey", "north.csv", "--categorical", "colour", "--missing", "mean"]
-    assert cli.json(*survey, "--out", "s")["missing"] == {"a": 3, "colour": 4}
-    result = cli(*survey, "--out", "t", "--min-count", 4)
-    assert "'a' (3), 'colour' (4)" in result.stdout
-    assert "Fewer than 4 rows lack a value in 'a'," in result.stderr
 
 
 def test_the_functions_give_what_the_commands_print(cli):

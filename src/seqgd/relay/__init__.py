@@ -1,7 +1,8 @@
 """Training across sites that share only a file. docs/relay.md describes it.
 
-Each site takes a `survey`, anyone may `start` the relay from them, and then the sites `visit` until
-its `status` says that it has converged. These names are imported on first use.
+Each site takes a `survey`, which `describe` puts into words. Anyone may `start` the relay from the
+surveys. The sites then `visit` the file in turn, or visit copies of it that anyone may `merge`,
+until its `status` says that it has converged. These names are imported on first use.
 """
 
 import lazy_loader

@@ -1,3 +1,5 @@
-from .api import start, status, survey, visit
+from .api import merge, start, status, visit
+from .description import describe
+from .surveying import survey
 
-__all__ = ["start", "status", "survey", "visit"]
+__all__ = ["describe", "merge", "start", "status", "survey", "visit"]

@@ -12,13 +12,14 @@ import numpy as np
 from seqgd.engine.plan import Plan
 from seqgd.engine.state import State
 from seqgd.errors import InputError
+from seqgd.relay.fills import Fills
 from seqgd.relay.first_sums import FirstSums, SiteSums
 from seqgd.relay.site import Site
 from seqgd.store import codec, study
 from seqgd.store.archive import Archive
 from seqgd.store.files import reading, sole_writer, write_atomically
 from seqgd.utils.arrays import Floats
-from seqgd.utils.documents import require
+from seqgd.utils.documents import parse, require
 from seqgd.utils.jsonable import jsonable
 
 
@@ -37,6 +38,11 @@ class RelayModel:
     def waiting(self) -> bool:
         """Whether the model still needs some site's first visit before it can take a step."""
         return self.first_sums is not None
+
+    @property
+    def scale(self) -> str:
+        """The option `scale`, which a waiting model's plan does not have yet."""
+        return self.plan.scaling.kind if self.first_sums is None else self.first_sums.scale
 
     def with_first_sums(self, sums: Mapping[int, SiteSums]) -> "RelayModel":
         """Return a waiting model with these sites' sums added. It begins if none is lacking."""
@@ -75,6 +81,8 @@ class RelayFile:
     models: tuple[RelayModel, ...]
     sites: tuple[Site, ...]
     """The sites, in the order of every plan's `tasks`."""
+    fills: Fills | None = None
+    """This is None without `missing='mean'`, and in a file that an earlier release has written."""
 
     @property
     def plan(self) -> Plan:
@@ -94,8 +102,10 @@ class RelayFile:
     def to_bytes(self) -> bytes:
         models = [model.to_archive() for model in self.models]
         archive = study.joined(models) if len(models) > 1 else models[0]
-        version = max(archive.version, codec.reading_version(*(it.reading for it in self.sites)))
+        version = max(archive.version, *(site.format_version for site in self.sites))
         header = archive.header | {"sites": jsonable(self.sites)}
+        if self.fills is not None:
+            header["fills"] = jsonable(self.fills)
         return Archive(header, archive.arrays, version).to_bytes("model")
 
     @classmethod
@@ -108,7 +118,9 @@ class RelayFile:
                     "`seqgd relay start`; its `start` takes these weights."
                 )
             models = tuple(map(RelayModel.from_archive, study.models_of(archive)))
-            relay = cls(models, tuple(map(Site.from_json, archive.header["sites"])))
+            sites = tuple(map(Site.from_json, archive.header["sites"]))
+            fills = parse(archive.header["fills"], Fills) if "fills" in archive.header else None
+            relay = cls(models, sites, fills)
             require(relay._is_consistent(), "its sites are wrong")
             return relay
 
@@ -117,6 +129,7 @@ class RelayFile:
         classes = len(plan.classes.values)
         return (
             len(self.sites) == len(plan.tasks)
+            and (self.fills is None or len(self.fills.hashes) == len(self.sites))
             and all(model.plan.tasks == plan.tasks for model in self.models)
             and all(site.last_visit <= visits for site in self.sites)
             and all(it.class_rows is None or len(it.class_rows) == classes for it in self.sites)

@@ -1,71 +1,131 @@
 """How far a relay has come: whether it has converged, and which site it is waiting for."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from seqgd.engine.solvers import solver_of
-from seqgd.engine.solvers.newton import Newton
-from seqgd.engine.solvers.newton.expansion import is_exact
-from seqgd.engine.solvers.newton.solver import KRONECKER_FORM, separation
-from seqgd.relay.file import RelayFile
+from seqgd.engine.solvers.diagnosis import Diagnosis, Status
+from seqgd.measures.caveats import caveats
+from seqgd.relay.file import RelayFile, RelayModel
 from seqgd.utils.text import counted, listed, quoted
 
-_SLOW_ROUNDS = 6
-"""Newton's method mostly has a bound after half as many visits of each site."""
+_DEAD_ENDS = {
+    Status.SEPARATED: "the data are separated",
+    Status.ILL_CONDITIONED: "some columns are too nearly dependent",
+}
 
 
 @dataclass(frozen=True)
 class Progress:
-    """`line` says it in one line, and `notes` are whatever else its reader must know."""
+    """The solver's diagnoses of all the models, and what follows from them for the whole relay."""
 
-    converged: bool
-    error_bound: float | None
+    diagnoses: tuple[Diagnosis, ...]
     next: str | None
-    """The site that has waited longest. None if more visits would change nothing."""
+    """The site that has waited longest, or None if more visits would change nothing."""
     behind: list[str]
+    """The sites that have missed two rounds."""
     line: str
+    """The relay's progress in one line."""
     notes: list[str]
+    """Whatever else the reader of that line must know."""
+
+    @property
+    def converged(self) -> bool:
+        return all(diagnosis.converged for diagnosis in self.diagnoses)
+
+    @property
+    def error_bound(self) -> float | None:
+        """The largest of the models' error bounds, if each has one."""
+        return _largest_bound(self.diagnoses)
 
     @classmethod
     def of(cls, relay: RelayFile) -> "Progress":
-        plan, solver, waits = relay.plan, solver_of(relay.plan), _waits(relay)
-        bound = solver.error_bound(relay.state)
-        distance = "" if bound is None else f"within {bound:.2g} standard errors"
-        if solver.converged(relay.state):
-            return cls(True, bound, None, [], f"Converged: {distance} of the pooled model.", [])
-        if isinstance(solver, Newton) and is_exact(plan) and solver.halted(relay.state):
-            line = "Not converged: the data are separated, so more visits will not help."
-            return cls(False, None, None, [], line, [separation(plan)])
+        diagnoses = tuple(solver_of(it.plan).diagnose(it.state) for it in relay.models)
+        notes = _notes_on_models(relay, diagnoses)
+        line = _verdict(diagnoses)
+        if all(diagnosis.finished for diagnosis in diagnoses):
+            return cls(diagnoses, None, [], line, notes)
+        names, waits = relay.plan.tasks, _waits(relay)
+        patience = max(2 * (len(names) - 1), 1)  # In that time each other site can visit twice.
+        behind = [name for name, wait in zip(names, waits, strict=True) if wait >= patience]
+        if behind:
+            notes.insert(0, _on_sites_behind(behind, int(max(waits))))
+        site = names[waits.index(max(waits))]
+        return cls(diagnoses, site, behind, f"{line} Next site: {quoted(site)}.", notes)
 
-        # Each of the others could have visited twice in that time.
-        patience = max(2 * (len(waits) - 1), 1)
-        behind = [name for name, wait in zip(plan.tasks, waits, strict=True) if wait >= patience]
-        notes = [_on_sites_behind(behind, int(max(waits)))] if behind else []
-        if bound is not None:
-            state = f"Not converged: {distance} of the pooled model."
-        elif plan.solver == "newton" and is_exact(plan):
-            state = "Not converged: no bound yet on the distance to the pooled model."
-            if plan.l2 == 0 and min(site.visits for site in relay.sites) >= _SLOW_ROUNDS:
-                notes.append(
-                    "That is slow for Newton's method, so the data may be separated. If a few more "
-                    "visits give no bound, start again with a penalty, such as `l2=1`."
-                )
-        else:
-            state = "Not known to have converged: this solver has no error bound."
-            notes += [KRONECKER_FORM] if plan.solver == "newton" else []
-        site = plan.tasks[waits.index(max(waits))]
-        return cls(False, bound, site, behind, f"{state} Next site: {quoted(site)}.", notes)
+
+def model_numbers(numbers: Sequence[int]) -> str:
+    """Name some models by their numbers.
+
+    >>> model_numbers([2]), model_numbers([1, 2, 4])
+    ('Model 2', 'Models 1, 2 and 4')
+    """
+    *others, last = numbers
+    return f"Models {', '.join(map(str, others))} and {last}" if others else f"Model {last}"
+
+
+def _largest_bound(diagnoses: Sequence[Diagnosis]) -> float | None:
+    bounds = [it.error_bound for it in diagnoses if it.error_bound is not None]
+    return max(bounds) if len(bounds) == len(diagnoses) else None
+
+
+def _verdict(diagnoses: Sequence[Diagnosis]) -> str:
+    pooled = "the pooled model" if len(diagnoses) == 1 else "the pooled models"
+    alive = [diagnosis for diagnosis in diagnoses if diagnosis.status not in _DEAD_ENDS]
+    if len(alive) < len(diagnoses) and all(diagnosis.converged for diagnosis in alive):
+        causes = [
+            _DEAD_ENDS[it.status] + (f" in model {number}" if len(diagnoses) > 1 else "")
+            for number, it in enumerate(diagnoses, 1)
+            if it.status in _DEAD_ENDS
+        ]
+        line = f"Not converged: {' and '.join(causes)}, so more visits will not help."
+        return f"{line} Every other model has converged." if alive else line
+    if any(it.status in (Status.UNKNOWN, Status.APPROXIMATE) for it in diagnoses):
+        return "Not known to have converged: this solver has no error bound."
+    if (bound := _largest_bound(diagnoses)) is None:
+        return f"Not converged: no bound yet on the distance to {pooled}."
+    state = "Converged" if all(diagnosis.converged for diagnosis in diagnoses) else "Not converged"
+    return f"{state}: within {bound:.2g} standard errors of {pooled}."
+
+
+def _notes_on_models(relay: RelayFile, diagnoses: Sequence[Diagnosis]) -> list[str]:
+    """Return each note once. In a relay of several models, it begins with those it is about."""
+    about: dict[str, list[int]] = {}
+    for number, (model, diagnosis) in enumerate(zip(relay.models, diagnoses, strict=True), 1):
+        for note in _notes_on_model(model, diagnosis):
+            about.setdefault(note, []).append(number)
+    if len(relay.models) == 1:
+        return list(about)
+    return [f"{model_numbers(numbers)}: {note}" for note, numbers in about.items()]
+
+
+def _notes_on_model(model: RelayModel, diagnosis: Diagnosis) -> list[str]:
+    if model.first_sums is not None:
+        lacking = [it for m, it in enumerate(model.plan.tasks) if m not in model.first_sums.by_site]
+        return [
+            "The surveys lack the sums that the fit starts from, so it waits for the first visit "
+            f"of {listed(lacking)}."
+        ]
+    if diagnosis.status is not Status.UNFINISHED:
+        return caveats(model.plan, diagnosis)
+    if diagnosis.slow and diagnosis.overdue_task is None and model.plan.l2 == 0:
+        return [
+            "Newton's method usually has a bound by now, so the data may be separated. If a few "
+            "more visits give no bound, start again with a penalty, such as `l2=1`."
+        ]
+    return []
 
 
 def _waits(relay: RelayFile) -> list[float]:
-    """For each site, the visits of others since its last.
+    """Return, for each site, the number of other sites' visits since its own last.
 
     Release 1.0 did not note when that was. The site is then taken to have missed a round for each
     visit that it has fewer than the most, and to have come before the latest known visit.
     """
-    stage, most = relay.state.stage, max(site.visits for site in relay.sites)
+    visits, most = relay.visits, max(site.visits for site in relay.sites)
     others = len(relay.sites) - 1
     return [
-        stage - site.last_visit
+        visits - site.last_visit
         if site.last_visit or not site.visits
         else (most - site.visits) * others + 0.5
         for site in relay.sites
@@ -73,9 +133,12 @@ def _waits(relay: RelayFile) -> list[float]:
 
 
 def _on_sites_behind(names: list[str], longest: int) -> str:
-    who, own = ("Site {} has", "its") if len(names) == 1 else ("Sites {} have", "their")
-    return (
-        f"{who.format(listed(names))} fallen behind: {'up to ' * (len(names) > 1)}"
-        f"{counted(longest, 'visit')} have gone by without one of {own} own. The weights may "
-        "stand still meanwhile, and yet not be the pooled model."
-    )
+    visits = counted(longest, "visit")
+    if len(names) == 1:
+        lag = f"Site {listed(names)} has fallen behind: {visits} have gone by without one of its"
+    else:
+        lag = (
+            f"Sites {listed(names)} have fallen behind: up to {visits} have gone by without one of "
+            "their"
+        )
+    return f"{lag} own. The weights may stand still meanwhile, and yet not be the pooled model."

@@ -1,25 +1,31 @@
-"""What each step of a relay gives: a JSON object, and the same for people to read."""
+"""What each step of a relay returns: a JSON object that also prints as text for people."""
+
+from __future__ import annotations
 
 import math
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from seqgd.data.labels import sorted_labels
-from seqgd.engine.plan import Plan
-from seqgd.measures.coefficients import coefficient_table as coefficients_of
+from seqgd.data.formula_algebra import is_nested
+from seqgd.measures.coefficients import estimates, likelihood_ratio
 from seqgd.model import Model
-from seqgd.relay.file import RelayFile
-from seqgd.relay.progress import Progress
-from seqgd.relay.surveys import Survey
-from seqgd.relay.visits import Visit
-from seqgd.report.coefficients import coefficient_table
-from seqgd.report.summary import classes_text, step_size_text
+from seqgd.relay.file import RelayFile, RelayModel
+from seqgd.relay.progress import Progress, model_numbers
+from seqgd.relay.tables import formula_table, settings_table, site_table
+from seqgd.report.coefficients import coefficient_table, models_table, term_test_table
 from seqgd.utils.jsonable import jsonable
 from seqgd.utils.tables import TextReport, TextTable, number, percent
-from seqgd.utils.text import listed, quoted
+from seqgd.utils.text import counted, listed
+from seqgd.utils.threads import serial_blas
 
-_MOST_COEFFICIENTS = 10_000
-_MOST_COLUMNS = 12
+if TYPE_CHECKING:
+    from seqgd.relay.visits import Visit
+
+_MAX_LISTED_WEIGHTS = 10_000
+"""A model with more weights has no `coefficients` in its status."""
+_MAX_COVARIANCE_WEIGHTS = 1_000
+"""A model with more weights has no `covariance` in its status, which would be too long to print."""
+_MAX_PRINTED_TERMS = 40
 
 
 class Result(dict[str, Any]):
@@ -38,7 +44,7 @@ class Result(dict[str, Any]):
         return self[key]
 
     def to_dict(self) -> dict[str, Any]:
-        """A plain dictionary."""
+        """Return the result as a plain dictionary."""
         return dict(self)
 
     def __str__(self) -> str:
@@ -52,35 +58,8 @@ def text_of(result: Result) -> TextReport:
     return result._report
 
 
-def of_survey(survey: Survey, text_encoding: str | None) -> Result:
-    names, missing = survey.columns.names, survey.missing
-    document = {
-        "site": survey.name,
-        "rows": survey.columns.rows,
-        "columns": names,
-        "classes": list(survey.labels),
-        "class_rows": list(survey.labels.values()),
-        "full_moments": survey.full,
-        "missing": missing,
-        "dropped": survey.site.dropped_rows,
-    }
-    dropped = f", and {survey.site.dropped_rows:,} left out for missing cells"
-    second = "means, variances and covariances" if survey.full else "means and variances"
-    rows = [
-        ("Site", survey.name),
-        ("Rows", f"{survey.columns.rows:,}{dropped * bool(survey.site.dropped_rows)}"),
-        *([("Text encoding", text_encoding)] if text_encoding else []),
-        ("Columns", "unnamed" if names is None else listed(names, _MOST_COLUMNS)),
-        ("Classes", _tallies({it: survey.labels[it] for it in sorted_labels(survey.labels)})),
-        ("Missing cells", _tallies(missing) or "none"),
-        ("Moments", f"{second}{', in all and for each class' * bool(survey.by_label)}"),
-    ]
-    caution = "A survey holds no rows, but that is no privacy guarantee: moments can reveal them."
-    return Result(document, TextTable(rows), caution)
-
-
 def of_start(relay: RelayFile, advice: list[str]) -> Result:
-    plan, progress = relay.plan, Progress.of(relay)
+    plan = relay.plan
     document = {
         "sites": plan.tasks,
         "rows": sum(plan.rows),
@@ -90,8 +69,11 @@ def of_start(relay: RelayFile, advice: list[str]) -> Result:
         "step_size": plan.step_size,
         "advice": advice,
     }
-    said = (*progress.notes, *(f"Advice: {each}" for each in advice))
-    return Result(document, settings_table(plan), site_table(relay), *said)
+    tables = [settings_table(relay), site_table(relay)]
+    if plan.encoding.formula is not None:
+        tables.append(formula_table(relay))
+    notes = [*Progress.of(relay).notes, *(f"Advice: {each}" for each in advice)]
+    return Result(document, *tables, *notes)
 
 
 def of_visit(visit: Visit, relay: RelayFile) -> Result:
@@ -100,87 +82,107 @@ def of_visit(visit: Visit, relay: RelayFile) -> Result:
         **asdict(visit),
         "step_size": relay.plan.step_size,
         "weights": weights[0] if len(weights) == 1 else weights,
-        **_standing(relay, progress),
+        **_common_keys(relay, progress),
     }
+    size = counted(visit.rows, "row")
+    rows = [
+        ("Site", f"{visit.site}, {size} (updated)" if visit.updated else f"{visit.site}, {size}"),
+        ("Visit", f"counted as {visit.visits:,} of this site, {visit.stage:,} of the relay"),
+    ]
+    if len(relay.models) == 1 and not relay.models[0].waiting:
+        rows += _fit_at_the_site(visit)
+    return Result(document, TextTable(rows), *progress.notes, progress.line)
+
+
+def of_status(relay: RelayFile) -> Result:
+    progress = Progress.of(relay)
+    with serial_blas():
+        found = [_statistics(relay, index, progress) for index in range(len(relay.models))]
+    models = jsonable([model for model, _ in found])
+    document = {
+        **_common_keys(relay, progress),
+        "visits": dict(zip(relay.plan.tasks, (site.visits for site in relay.sites), strict=True)),
+        "coefficients": models[-1]["coefficients"],
+        "models": models,
+    }
+    parts: list[str | TextTable] = [progress.line, *progress.notes, site_table(relay)]
+    if any(model["converged"] for model in models):
+        parts.append(models_table(models))
+    notes: dict[str, list[int]] = {}
+    for index, (model, (_, own_notes)) in enumerate(zip(relay.models, found, strict=True)):
+        if model.state.stage and models[index]["coefficients"]:
+            parts += _text_of_model(model, models[index], index + 1)
+            for note in own_notes:
+                notes.setdefault(note, []).append(index + 1)
+    for note, numbers in notes.items():
+        parts.append(note if len(models) == 1 else f"{model_numbers(numbers)}: {note}")
+    return Result(document, *parts)
+
+
+def coefficients(relay: RelayFile) -> tuple[list[dict[str, Any]] | None, tuple[str, ...]]:
+    """Return the last model's coefficients, unless they are too many, and the notes on them."""
+    statistics, notes = _statistics(relay, len(relay.models) - 1, Progress.of(relay))
+    return statistics["coefficients"], notes
+
+
+def _statistics(
+    relay: RelayFile, index: int, progress: Progress
+) -> tuple[dict[str, Any], tuple[str, ...]]:
+    """Return one entry of a status's `models`, and the notes on its coefficients."""
+    plan, diagnosis = relay.models[index].plan, progress.diagnoses[index]
+    formula, size = plan.encoding.formula, math.prod(plan.shape)
+    entry = {
+        "formula": None if formula is None else formula.text,
+        "converged": diagnosis.converged,
+        "error_bound": diagnosis.error_bound,
+        "coefficients": None,
+        "parameters": diagnosis.parameters,
+        "deviance": diagnosis.deviance,
+        "aic": diagnosis.aic,
+        "covariance": None,
+        "term_tests": {},
+        "likelihood_ratio": None,
+    }
+    if index and is_nested(relay.models[index - 1].plan.encoding, plan.encoding):
+        entry["likelihood_ratio"] = likelihood_ratio(progress.diagnoses[index - 1], diagnosis)
+    if size > _MAX_LISTED_WEIGHTS:
+        return entry, ()
+    table = estimates(plan, relay.models[index].state, diagnosis)
+    entry["coefficients"] = table.rows()
+    entry["term_tests"] = {it.name: table.wald_test(it.features) for it in plan.encoding.terms}
+    if size <= _MAX_COVARIANCE_WEIGHTS:
+        entry["covariance"] = table.covariance_rows()
+    return entry, table.notes
+
+
+def _text_of_model(model: RelayModel, entry: dict[str, Any], number: int) -> list[str | TextTable]:
+    encoding = model.plan.encoding
+    parts: list[str | TextTable] = []
+    if entry["formula"] is not None:
+        parts.append(f"Model {number}: {entry['formula']}")
+    parts.append(coefficient_table(entry["coefficients"], _MAX_PRINTED_TERMS, encoding))
+    # The test of a term with one coefficient is the one in the table above.
+    joint = {term: test for term, test in entry["term_tests"].items() if test and test["df"] > 1}
+    if 0 < len(joint) <= _MAX_PRINTED_TERMS:
+        parts.append(term_test_table(joint))
+    return parts
+
+
+def _fit_at_the_site(visit: Visit) -> list[tuple[str, str]]:
     if visit.loss_rise is None:
         since = "this is the site's first"
     else:
         change = "rose" if visit.loss_rise >= 0 else "fell"
         since = f"the site's loss {change} by {number(abs(visit.loss_rise))}"
-    before, now = percent(visit.accuracy_before), percent(visit.accuracy)
-    rows = [
-        ("Site", f"{visit.site}, {visit.rows:,} rows{' (updated)' * visit.updated}"),
-        ("Visit", f"counted as {visit.visits:,} of this site, {visit.stage:,} of the relay"),
+    return [
         ("Since its last visit", since),
         ("Loss", f"{number(visit.loss_before)} on arrival, {number(visit.loss)} now"),
-        ("Accuracy", f"{before} on arrival, {now} now"),
+        ("Accuracy", f"{percent(visit.accuracy_before)} on arrival, {percent(visit.accuracy)} now"),
     ]
-    return Result(document, TextTable(rows), *progress.notes, progress.line)
 
 
-def of_status(relay: RelayFile) -> Result:
-    progress, (rows, notes) = Progress.of(relay), coefficients(relay)
-    visits = {name: site.visits for name, site in zip(relay.plan.tasks, relay.sites, strict=True)}
-    document = {**_standing(relay, progress), "visits": visits, "coefficients": rows}
-    parts: list[str | TextTable] = [progress.line, *progress.notes, site_table(relay)]
-    if rows and relay.state.stage:
-        parts += [coefficient_table(rows), *notes]
-    return Result(document, *parts)
-
-
-def coefficients(relay: RelayFile) -> tuple[list[dict[str, Any]] | None, tuple[str, ...]]:
-    """The rows of the table, unless they are too many to list, and the notes on them."""
-    if math.prod(relay.plan.shape) > _MOST_COEFFICIENTS:
-        return None, ()
-    table = coefficients_of(relay.plan, relay.state)
-    return table.rows(), table.notes
-
-
-def settings_table(plan: Plan) -> TextTable:
-    steps = f"K = {plan.common_steps:,}" if plan.common_steps else "a K for each site"
-    if plan.solver == "newton":
-        solver = [("Each visit", f"Newton steps, at most {steps}"), ("Tolerance", number(plan.tol))]
-    else:
-        stage = f"{steps}{', drift-corrected' * plan.correct_drift}"
-        solver = [("Each visit", stage), ("Step size", step_size_text(plan))]
-    options = {
-        "l2 penalty": plan.l2 and number(plan.l2),
-        "Proximal term": plan.proximal and number(plan.proximal),
-        "Class weights": _weights(plan.classes.values, plan.class_weight),
-        "Site weights": _weights(plan.tasks, plan.task_weight),
-        "Reference levels": ", ".join(
-            f"{plan.encoding.name(column)}={level}"
-            for column, level in (plan.encoding.reference or {}).items()
-        ),
-    }
-    rows = [
-        ("Features", f"{plan.encoding.width:,}{', and an intercept' * plan.intercept}"),
-        ("Scale", plan.scaling.kind),
-        ("Classes", classes_text(plan)),
-        *solver,
-        *((title, text) for title, text in options.items() if text),
-    ]
-    return TextTable(rows)
-
-
-def site_table(relay: RelayFile) -> TextTable:
-    """Events are rows of the class +1. A dash is what a file of release 1.0 has yet to learn."""
-    plan, sites = relay.plan, relay.sites
-    columns: dict[str, Any] = {"Rows": plan.rows}
-    values = plan.classes.values
-    titles = {1: "Events"} if len(values) == 2 else dict(enumerate(map(quoted, values)))
-    if len(titles) <= _MOST_COLUMNS // 2:
-        for at, title in titles.items():
-            columns[title] = [site.class_rows and site.class_rows[at] for site in sites]
-    columns["Missing cells"] = [site.missing_cells for site in sites]
-    if any(site.dropped_rows for site in sites):
-        columns["Rows left out"] = [site.dropped_rows for site in sites]
-    columns["Visits"] = [site.visits for site in sites]
-    cells = ([number(None) if n is None else f"{n:,}" for n in each] for each in columns.values())
-    return TextTable(list(zip(plan.tasks, *cells, strict=True)), ("Site", *columns), 1)
-
-
-def _standing(relay: RelayFile, progress: Progress) -> dict[str, Any]:
+def _common_keys(relay: RelayFile, progress: Progress) -> dict[str, Any]:
+    """Return the keys that a visit and a status share."""
     model = Model(relay.plan, relay.state.weights)
     return {
         "converged": progress.converged,
@@ -190,13 +192,3 @@ def _standing(relay: RelayFile, progress: Progress) -> dict[str, Any]:
         "coef": model.coef,
         "intercept": model.intercept,
     }
-
-
-def _tallies(counts: dict[Any, int]) -> str:
-    shown = [f"{quoted(name)} ({count:,})" for name, count in list(counts.items())[:_MOST_COLUMNS]]
-    return ", ".join(shown) + f" and {len(counts) - len(shown):,} more" * (len(counts) > len(shown))
-
-
-def _weights(names: tuple[Any, ...], weights: tuple[float, ...] | None) -> str:
-    pairs = zip(names, weights or (), strict=False)
-    return ", ".join(f"{name}={number(weight)}" for name, weight in pairs)

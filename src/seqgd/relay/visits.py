@@ -1,51 +1,53 @@
-"""One stage of a relay, at one site."""
+"""A site's visit, which trains one stage of every model on that site's rows."""
 
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from seqgd.data.files.first_release import as_stored
+from seqgd.data.files.parsed import ParsedFile
 from seqgd.data.files.reader import parse_file
 from seqgd.data.rows import Rows
-from seqgd.engine.objectives.base import Objective
 from seqgd.engine.objectives.binding import bind_task
 from seqgd.engine.plan import Plan
 from seqgd.engine.solvers import solver_of
-from seqgd.engine.solvers.newton import Newton
 from seqgd.engine.state import Diverged
-from seqgd.errors import InputError, RunError, SeqgdWarning
+from seqgd.errors import InputError, RunError
+from seqgd.relay import updates
+from seqgd.relay.disclosure import as_surveyed
 from seqgd.relay.file import RelayFile, RelayModel, writer
+from seqgd.relay.first_sums import SiteSums
 from seqgd.relay.options import COUNTED
-from seqgd.relay.site import Site, fingerprint, missing_cells
+from seqgd.relay.site import fingerprint, missing_cells
+from seqgd.relay.visit_checks import check_visit
 from seqgd.store.files import reading, write_atomically
-from seqgd.training.planning import auto_step_size
 from seqgd.utils.text import Lookup, listed, quoted
 from seqgd.utils.threads import serial_blas
-
-_START_AGAIN = "start again from the sites' surveys, with `seqgd relay start`"
-_Entry = TypeVar("_Entry")
 
 
 @dataclass(frozen=True)
 class Visit:
-    """What a site learns from its visit. Losses are sums over its rows, without any penalty."""
+    """What a site learns from its visit.
+
+    Losses and accuracies are those of the last model. A loss is a sum over the site's rows, without
+    any penalty.
+    """
 
     site: str
     rows: int
     updated: bool
     """Whether `update=True` took changed rows."""
     visits: int
-    """By this site, with this one."""
+    """The number of this site's visits, including this one."""
     stage: int
-    """The visits of all sites, with this one."""
+    """The number of all sites' visits, including this one."""
     loss_rise: float | None
-    """Since this site's last visit, on its present rows. None at its first."""
+    """How much the loss on the present rows rose since the site's last visit, if it had one."""
     loss_before: float
     loss: float
     accuracy_before: float
@@ -62,7 +64,7 @@ def visiting(
     is raised once `model` has been replaced, within the block too, gets the note `COUNTED`.
     """
     with reading(model):
-        model.open("rb").close()  # Before a lock is left beside a file that is not there.
+        model.open("rb").close()  # A missing file is reported before a lock is left beside it.
     content = None
     try:
         with writer(model) as target, serial_blas():
@@ -70,7 +72,7 @@ def visiting(
             write_atomically(target, content := after.to_bytes())
             yield report, after
     except BaseException as error:
-        with suppress(OSError):  # Only the file can tell on which side of the replace Ctrl-C fell.
+        with suppress(OSError):  # Only the file can tell whether Ctrl-C came before the replace.
             if content is not None and model.read_bytes() == content:
                 error.add_note(COUNTED)
         raise
@@ -79,47 +81,47 @@ def visiting(
 def _visited(
     relay: RelayFile, path: Path, name: str, options: Mapping[str, Any], update: bool
 ) -> tuple[Visit, RelayFile]:
-    plan, state, index = relay.plan, relay.state, _find_site(relay.plan, name)
+    index = _find_site(relay.plan, name)
     known = relay.sites[index]
-    file = as_stored(
+    parsed = as_stored(
         partial(parse_file, path),
         replace(known.reading, **options),
         lambda file: fingerprint(file) == known.fingerprint,
     )
-    changed = (digest := fingerprint(file)) != known.fingerprint
+    site = replace(known, reading=parsed.options, fingerprint=fingerprint(parsed))
+    changed = site.fingerprint != known.fingerprint
     if changed and not update:
         raise InputError(
             f"{path} does not hold the rows that site {quoted(name)} had before "
-            f"({plan.rows[index]:,} then, {len(file.labels.codes):,} now). If they are meant to "
-            "have changed, add `update=True`; the scaling and step size stay as they are."
+            f"({relay.plan.rows[index]:,} then, {len(parsed.labels.codes):,} now). If they are "
+            "meant to have changed, add `update=True`."
         )
-    rows = file.rows(plan.encoding)
+    file = as_surveyed(parsed, site, relay.plan.classes)
     if changed:
-        plan = _with_rows(plan, index, rows)
-    task, solver = bind_task(rows, plan, plan.tasks[index]), solver_of(plan)
-    if changed and isinstance(solver, Newton):
-        state = solver.renewed(state, task, index)
-    elif changed:
-        _warn_if_step_is_unsafe(plan, task)
-    try:
-        state = solver.advance(state, {index: task}, np.array([index]))
-    except Diverged as error:
-        raise RunError(f"{error} The relay file is unchanged.") from None
+        updates.check_new_rows(relay, index, file, site.fingerprint)
 
-    class_rows = np.bincount(plan.classes.encode(rows), minlength=len(plan.classes.values))
-    site = Site(
-        reading=file.options,
-        fingerprint=digest,
+    models = []
+    for model in relay.models:
+        rows = _encoded(file, model.plan, index, changed)
+        arrived = updates.updated(model, index, rows) if changed else model
+        if arrived.waiting:
+            sums = SiteSums.of_rows(rows, arrived.plan, arrived.plan.tasks[index])
+            arrived = arrived.with_first_sums({index: sums})
+        models.append(arrived if arrived.waiting else _advanced(arrived, index, rows))
+
+    classes = relay.plan.classes
+    class_rows = np.bincount(classes.encode(rows), minlength=len(classes.values))
+    site = replace(
+        site,
         visits=known.visits + 1,
-        last_visit=state.stage,
+        last_visit=relay.visits + 1,
         class_rows=tuple(class_rows.tolist()),
         missing_cells=missing_cells(file),
         dropped_rows=file.content.dropped,
     )
-    left = relay.models[-1].left.copy()
-    left[index] = state.weights
-    after = RelayFile((RelayModel(plan, state, left),), _with_entry(relay.sites, index, site))
-    return _report(relay, after, index, task), after
+    after = replace(relay, models=tuple(models), sites=updates.with_entry(relay.sites, index, site))
+    check_visit(relay, after, index, file)
+    return _report(arrived, after, index, rows, changed), after
 
 
 def _find_site(plan: Plan, name: str) -> int:
@@ -127,46 +129,41 @@ def _find_site(plan: Plan, name: str) -> int:
     if index is None:
         raise InputError(
             f"The site {quoted(name)} is unknown: this relay's sites are {listed(plan.tasks)}. "
-            f"Name one with `site`. To add a site, {_START_AGAIN}."
+            "Name one with `site`. To add a site, start again from the sites' surveys, with "
+            "`seqgd relay start`."
         )
     return index
 
 
-def _with_rows(plan: Plan, index: int, rows: Rows) -> Plan:
-    """The kernel was chosen for the old shapes, and only the general one suits any."""
-    count, weights = len(rows.codes), plan.row_weights(rows, plan.tasks[index])
-    masses = None
-    if weights is not None or plan.weighted_rows is not None:
-        mass = count if weights is None else weights.sum()
-        if not 0 < mass < 1e150:
-            raise InputError(f"The weights of the new rows add up to {mass:g}. Check `weight`.")
-        masses = tuple(map(float, _with_entry(plan.masses, index, mass)))
-    counts = _with_entry(plan.rows, index, count)
-    return replace(plan, rows=counts, weighted_rows=masses, kernel="general")
+def _encoded(file: ParsedFile, plan: Plan, index: int, changed: bool) -> Rows:
+    """Return the site's rows as one model's features. New rows may have an unknown level."""
+    try:
+        rows = file.rows(plan.encoding.at_site(plan.tasks[index]))
+        plan.classes.encode(rows)
+    except InputError as error:
+        if changed:
+            raise InputError(f"{error} {updates.SURVEY_AGAIN}") from None
+        raise
+    return rows
 
 
-def _with_entry(entries: tuple[_Entry, ...], index: int, entry: _Entry) -> tuple[_Entry, ...]:
-    return (*entries[:index], entry, *entries[index + 1 :])
+def _advanced(model: RelayModel, index: int, rows: Rows) -> RelayModel:
+    plan = model.plan
+    task = bind_task(rows, plan, plan.tasks[index])
+    try:
+        state = solver_of(plan).advance(model.state, {index: task}, np.array([index]))
+    except Diverged as error:
+        raise RunError(f"{error} The relay file is unchanged.") from None
+    left = model.left.copy()
+    left[index] = state.weights
+    return RelayModel(plan, state, left)
 
 
-def _warn_if_step_is_unsafe(plan: Plan, task: Objective) -> None:
-    """Descent is certain below twice the `auto` step. Drift correction has no such reserve."""
-    if (sigma := task.sigma_max()) == 0:
-        return
-    step_size, auto = plan.step_size_at(0), auto_step_size(plan, [sigma])
-    if step_size > auto * (1 + 1e-9 if plan.correct_drift else 2):
-        warnings.warn(
-            f"The relay's step size, {step_size:.4g}, is unsafe for the new rows, whose auto step "
-            f"is {auto:.4g}: training may oscillate. For a safe one, survey them and "
-            f"{_START_AGAIN}.",
-            SeqgdWarning,
-            stacklevel=6,
-        )
-
-
-def _report(before: RelayFile, after: RelayFile, index: int, task: Objective) -> Visit:
-    arrived, site = before.state.weights, after.sites[index]
-    first = task.measure(arrived, arrived - before.models[-1].left[index])
+def _report(arrived: RelayModel, after: RelayFile, index: int, rows: Rows, changed: bool) -> Visit:
+    """Measure the last model on the site's rows, as it `arrived` and as it is `after` the visit."""
+    name, site, weights = after.plan.tasks[index], after.sites[index], arrived.state.weights
+    task = bind_task(rows, after.plan, name)
+    first = task.measure(weights, weights - arrived.left[index])
     last = task.measure(after.state.weights)
     if not np.isfinite(last.loss):
         raise RunError(
@@ -174,11 +171,11 @@ def _report(before: RelayFile, after: RelayFile, index: int, task: Objective) ->
             "with a lower `step_size`, or with `scale='standard'`."
         )
     return Visit(
-        site=after.plan.tasks[index],
+        site=name,
         rows=task.rows,
-        updated=site.fingerprint != before.sites[index].fingerprint,
+        updated=changed,
         visits=site.visits,
-        stage=after.state.stage,
+        stage=after.visits,
         loss_rise=first.rise if site.visits > 1 else None,
         loss_before=first.loss,
         loss=last.loss,

@@ -56,5 +56,8 @@ def _stacked(arrays: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
         else:
             result[name] = array
     for stem, matrices in by_site.items():
-        result[stem + _STACKED] = np.stack([matrices[site] for site in range(len(matrices))])
+        if max(matrices) < len(matrices) and len({it.shape for it in matrices.values()}) == 1:
+            result[stem + _STACKED] = np.stack([matrices[site] for site in sorted(matrices)])
+        else:
+            result |= {f"{stem}_{site}": matrix for site, matrix in matrices.items()}
     return result
