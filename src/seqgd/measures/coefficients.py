@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 from typing import TYPE_CHECKING, Any, cast
 
@@ -113,23 +113,33 @@ def likelihood_ratio(smaller: Diagnosis, larger: Diagnosis) -> Test | None:
     return Test.of(max(fall, 0.0), df) if df > 0 else None
 
 
-def estimates(plan: Plan, state: State, diagnosis: Diagnosis | None = None) -> Coefficients:
+def estimates(
+    plan: Plan, state: State, diagnosis: Diagnosis | None = None, *, against_first: bool = False
+) -> Coefficients:
     """Return the coefficients of a run or relay, for any solver. No rows are needed.
 
     The 95% intervals and the two-sided p-values are Wald's. Pass the state's `diagnosis` if it is
-    at hand, which saves making it again.
+    at hand, which saves making it again. With more than two classes, `against_first` measures every
+    other class against the first, as articles do. That table is for display, and not for tests.
     """
     diagnosis = diagnosis or solver_of(plan).diagnose(state)
     coef, bias = plan.scaling.to_data_units(state.weights, plan.intercept)
     values = np.column_stack([coef, bias]) if plan.intercept else coef
     values[:, list(diagnosis.unbounded)] = np.nan
-    terms = term_names(plan)
+    terms, classes = term_names(plan), plan.classes.values
+    if against_first and len(classes) > 2:
+        if diagnosis.covariance is not None:
+            blocks = diagnosis.covariance.reshape(2 * values.shape)
+            blocks = blocks[1:] - blocks[:1]
+            blocks = blocks[:, :, 1:] - blocks[:, :, :1]
+            diagnosis = replace(diagnosis, covariance=blocks.reshape(values[1:].size, -1))
+        values, classes = values[1:] - values[0], classes[1:]
     columns: dict[str, list[Any]] = {"term": terms * len(values)}
     if len(values) > 1:
-        columns = {"class": [label for label in plan.classes.values for _ in terms], **columns}
+        columns = {"class": [label for label in classes for _ in terms], **columns}
     for name, numbers in _numbers(plan, values, diagnosis).items():
         columns[name] = _finite_or_none(numbers)
-    return Coefficients(columns, tuple(_notes(plan, diagnosis)), values, diagnosis)
+    return Coefficients(columns, tuple(_notes(plan, diagnosis, against_first)), values, diagnosis)
 
 
 coefficient_table = estimates
@@ -171,7 +181,7 @@ def _finite_or_none(numbers: Floats) -> list[float | None]:
     return [value if math.isfinite(value) else None for value in numbers.ravel().tolist()]
 
 
-def _notes(plan: Plan, diagnosis: Diagnosis) -> list[str]:
+def _notes(plan: Plan, diagnosis: Diagnosis, against_first: bool) -> list[str]:
     notes = []
     if diagnosis.status is Status.SEPARATED:
         notes.append("There are no standard errors or odds ratios: the data are separated.")
@@ -183,7 +193,7 @@ def _notes(plan: Plan, diagnosis: Diagnosis) -> list[str]:
         notes.append(f"There are no standard errors: {_WITHHELD[diagnosis.withheld]}.")
     if diagnosis.dependent:
         notes.append(_on_dependence(plan, diagnosis.dependent))
-    if plan.shape[0] > 1:
+    if plan.shape[0] > 1 and not against_first:
         notes.append(
             "A term's coefficients sum to zero over the classes, so each odds ratio is that of a "
             "class against the geometric mean of all."
