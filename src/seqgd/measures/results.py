@@ -74,6 +74,7 @@ class Results:
         by_task = ["task_loss", "task_accuracy"]
         by_task += [] if np.isnan(last["test_accuracy"]) else ["task_test_accuracy"]
         few_weights = outcome.weights.size <= MAX_LISTED_COEFFICIENTS
+        steps = plan.common_steps or dict(zip(plan.tasks, plan.steps, strict=True))
         result = {
             "status": outcome.status,
             "message": outcome.message or None,
@@ -85,7 +86,7 @@ class Results:
             "tasks": plan.tasks,
             "classes": plan.classes.values,
             "cycles": outcome.cycles,
-            "steps": plan.common_steps or dict(zip(plan.tasks, plan.steps, strict=True)),
+            "steps": None if "steps" in plan.scheduled else steps,
             "step_size": plan.step_size,
             "weights": outcome.weights,
             "coef": self.model.coef,

@@ -93,7 +93,7 @@ class Solver(ABC):
                 if not -MAX_WEIGHT < weights.min() <= weights.max() < MAX_WEIGHT:
                     raise Diverged.on_task(state, plan, task)
                 earlier = state.displacements if state.stage % plan.order.period else ()
-                step = state.step + plan.steps[task]
+                step = state.step + plan.steps_at(state.stage, task)
                 state = State(weights, state.stage + 1, step, (*earlier, delta), arrays)
                 if self.converged(state):
                     break
