@@ -1,4 +1,4 @@
-"""How a stage moves the weights."""
+"""The solvers, each of which is a rule by which a stage moves the weights."""
 
 from functools import cache
 from pkgutil import resolve_name
@@ -9,12 +9,13 @@ from seqgd.engine.solvers.base import Solver
 SOLVERS = {
     "gd": "descent:GradientDescent",
     "newton": "newton:Newton",
+    "gaussian-replay": "replay.solver:GaussianReplay",
     "momentum": "optimisers:Momentum",
     "adam": "optimisers:Adam",
     "normalized": "optimisers:Normalized",
     "custom": "optimisers:UserOptimiser",
 }
-"""By the name that is stored. A run imports only its own."""
+"""Where each solver is defined, by the name that is stored. A run imports only its own."""
 
 _resolve = cache(resolve_name)
 
