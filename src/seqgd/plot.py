@@ -318,8 +318,8 @@ def sweep(
     """Draw a measure of a sweep against one of its axes, with a line for each value of the others.
 
     A line is the median over the seeds, and its band runs from their 10th to their 90th
-    percentile. Angles are drawn in degrees. A hollow point is of a mean path; its angle and its
-    squared distance include the seeds' spread.
+    percentile. Angles are drawn in degrees. A hollow point is of a mean path: its angle and its
+    squared distance include the seeds' spread, and so does the band of its loss.
 
     Parameters
     ----------

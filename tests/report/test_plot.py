@@ -267,7 +267,8 @@ def test_the_example_draws_every_variant(tmp_path):
     example["main"](tmp_path / "figure.svg", cycles=3)
     drawn = (tmp_path / "figure.svg").read_text("utf-8")
     assert 'width="396pt"' in drawn
-    assert all(f"<!-- {name} -->" in drawn for name in example["VARIANTS"])
+    names = [*example["VARIANTS"], *example["RATIOS"].values()]
+    assert all(f"<!-- {name} -->" in drawn for name in names)
 
 
 def test_alignment_shows_each_pairs_share_of_both_signs():

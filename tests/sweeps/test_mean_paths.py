@@ -120,6 +120,11 @@ def test_a_sweep_ranks_cyclic_order_above_random(mean_path):
     drawn = plot.sweep(table, y="distance_squared", ax=axes()).lines[0].get_ydata()
     assert list(drawn) == [cyclic, random]
 
+    # The mean path has the lower loss of the two, so its band must show that a seed does not.
+    (_, low), (_, high) = plot.sweep(table, y="loss", ax=axes()).collections[0].get_segments()[1]
+    assert table["loss"][1] < table["loss"][0] < high
+    assert low < stepped_seeds("overlap", OVERLAP)["loss"].median() < high
+
 
 def test_each_record_of_a_sweep_has_its_own_method_and_spread(mean_path):
     table = both_orders("overlap", OVERLAP | {"record": "log"}).filter(order="random")

@@ -152,7 +152,7 @@ class Series:
         return line
 
     def band(
-        self, ax: Axes, line: Line2D, values: Floats, spread: Floats, floor: float = 0.0
+        self, ax: Axes, line: Line2D, values: Floats, spread: Floats, floor: Floats | float = 0.0
     ) -> Artist:
         """Shade where a seed's own curve is expected, about `line` and never below `floor`."""
         late = slice(max(int((~self.integrated).sum()) - 1, 0), None)

@@ -72,7 +72,7 @@ def direction(run: Results, canvas: Canvas, *, look: Look = ALONE) -> Drawing:
     line = series.trace(ax, values, **look.line("stepped"))
     handles: list[Artist] = [line, *series.key(WITH_SPREAD)]
     if series.spreads is not None:
-        handles.append(series.band(ax, line, values, spread[1:]))
+        handles.append(series.band(ax, line, values, spread[1:], floor=values / 10))
         caption += (
             " The dashes are what a seed is expected to reach, as a root mean square: the mean "
             "path over all orders, together with the seeds' spread about it."

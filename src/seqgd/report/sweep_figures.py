@@ -89,11 +89,13 @@ def sweep(
         else:
             held.append(f"{name} = {texts([frame[name][0]])[0]}")
             frame = frame.filter(pl.col(name) == frame[name][0])
-    values = pl.col(y)
+    values, unseen = pl.col(y), pl.lit(0.0)
+    if y == "loss" and "loss_spread" in frame.columns:
+        unseen = pl.col("loss_spread")  # The seeds of a mean path agree more than real runs do.
     bands = frame.group_by([*lines, x], maintain_order=True).agg(
-        low=values.quantile(_BAND[0], "linear"),
+        low=(values - unseen).quantile(_BAND[0], "linear"),
         middle=values.median(),
-        high=values.quantile(_BAND[1], "linear"),
+        high=(values + unseen).quantile(_BAND[1], "linear"),
         mean_path=pl.col("mean_path").any(),
     )
     ax, levels = canvas((5.2, 3.6)), frame[x].unique(maintain_order=True).to_list()
@@ -121,6 +123,8 @@ def sweep(
     title, caption = _TITLES.get(y, y), _caption(seeds, held)
     if bands["mean_path"].any():
         caption += f" Hollow points are the {key}, and not runs of their own seeds."
+        if y == "loss":
+            caption += " Their band is widened by how far a real run's loss is from theirs."
     return Drawing(ax, title[0].upper() + title[1:], caption)
 
 

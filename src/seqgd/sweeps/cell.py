@@ -162,7 +162,7 @@ def _result(outcome: Outcome, source: SharedSource, keep_weights: bool) -> Resul
     if request.fast_forward:
         spreads = mean_path_spreads(outcome)
         columns["method"] = np.where(records["integrated"] > 0, "integrated", "stepped")
-        columns["spread"], whole["loss_spread"] = spreads.weights, spreads.loss[-1]
+        columns["spread"], columns["loss_spread"] = spreads.weights, spreads.loss * columns["loss"]
     if keep_weights:
         columns["weights"] = records["weights"]
     kept = slice(-1, None) if request.record == "last" else slice(None)

@@ -4,8 +4,7 @@ from collections.abc import Collection, Iterator
 
 import polars as pl
 
-from seqgd.measures.cells import SEEDS
-from seqgd.sweeps.cell import Result
+from seqgd.measures.cells import SEEDS, is_mean_path
 from seqgd.sweeps.grid import DATA_SEED, Axis, Grid
 from seqgd.sweeps.table import MEASURES
 
@@ -48,19 +47,15 @@ def observed(ends: pl.DataFrame, grid: Grid, idle: Collection[str]) -> Iterator[
                 yield from _varying_step(ends, grid, axis)
 
 
-def mean_paths(results: Collection[Result]) -> Iterator[str]:
+def mean_paths(ends: pl.DataFrame) -> Iterator[str]:
     """Say that some cells are not runs of their seeds, and how to compare them with others."""
-    ends = [result for result in results if result["records"].get("spread", [0])[-1] > 0]
-    if ends:
-        loss_spread = max(result["run"]["loss_spread"] for result in ends)
+    if count := len(ends.filter(is_mean_path(ends))):
         yield (
-            f"In {len(ends):,} of {len(results):,} cells, fast_forward follows the mean path over "
-            "all orders, and not the seed's own. That leaves out the noise of the draws, so such a "
-            "cell has no forgetting, and its seeds agree more than real runs do. Its angle and "
-            "distance_squared are smaller than a seed's, and a seed's loss differs by up to about "
-            f"{100 * loss_spread:.2g}%, upward on non-separable tasks. Compare cells by "
-            "expected_distance_squared (with analyze), which adds the square of the column spread, "
-            "or leave out fast_forward."
+            f"In {count:,} of {len(ends):,} cells, fast_forward follows the mean path over all "
+            "orders, and not the seed's own. That leaves out the noise of the draws, so the loss, "
+            "angle and distance_squared of such a cell can be better than any real run's. The "
+            "columns spread and loss_spread say how far a real run is. Compare cells by "
+            "expected_distance_squared (with analyze), or leave out fast_forward."
         )
 
 

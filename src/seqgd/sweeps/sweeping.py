@@ -144,7 +144,7 @@ def carry_out(
         cache.flush()
         table = sweep_table(grid, tally.results, study.tested)
         ends = last_rows(table)
-        observed = [*notes.observed(ends, grid, idle), *notes.mean_paths(tally.results.values())]
+        observed = [*notes.observed(ends, grid, idle), *notes.mean_paths(ends)]
         if out is not None:
             publish(out, table, _description(study, [*foreseen, *observed]))
             page.write_page(out)

@@ -18,7 +18,7 @@ _TRAJECTORY = (
     "margin_ratio_linf",
 )
 _THEORY = ("regime", "margin", "margin_linf", "forecast_loss", "forecast_forgetting")
-_UNLESS_FAST_FORWARDED = {"method": "stepped", "spread": 0.0}
+_UNLESS_FAST_FORWARDED = {"method": "stepped", "spread": 0.0, "loss_spread": 0.0}
 """The values of a finished cell in the columns that only a fast-forwarded cell saves."""
 _ALIGNMENT = ("alignment_positive", "alignment_negative")
 

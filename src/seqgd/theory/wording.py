@@ -94,8 +94,11 @@ def _non_separable(analysis: Analysis, problem: Problem, spec: TrainingSpec) -> 
     elif shortfall := printed_step_shortfall(analysis, spec):
         yield shortfall
     else:
-        yield "With a constant step, repeating the tasks does not reach the pooled minimizer: the"
-        yield "weights circle it at a distance proportional to the step, and forgetting persists."
+        scale = "the square root of the step" if spec.order == "random" else "the step"
+        yield (
+            "With a constant step, repeating the tasks does not reach the pooled minimizer: the "
+            f"weights circle it at a distance proportional to {scale}, and forgetting persists."
+        )
         if limit := analysis.limit_cycle:
             yield (
                 f"By seqgd's forecast, cycles come to end {norm(limit.offset.ravel()):.3g} from "
