@@ -70,6 +70,8 @@ def _settings(run: Results, folder: Path) -> dict[str, Any]:
         scale=plan.scaling.kind,
         start=_start(run, folder),
     )
+    for option in plan.scheduled:
+        values[option] = _Code(option, f"the function of the stage that was given as `{option}`")
     return _changed(Settings, **values)
 
 

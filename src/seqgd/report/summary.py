@@ -89,6 +89,8 @@ def setup_rows(run: Results, provenance: Provenance | None) -> list[tuple[str, s
     }
     data = [counted(size, noun) for noun, size in sizes.items()]
     steps = plan.common_steps or f"{min(plan.steps)} to {max(plan.steps)}"
+    if "steps" in plan.scheduled:
+        steps = f"at most {max(plan.steps)}, by a schedule"
     loss = "softmax" if plan.shape[0] > 1 else plan.loss
     order = _ORDERS.get(plan.order.kind, f"{plan.order.kind} order")
     rows = [

@@ -41,7 +41,7 @@ BATCH_SECONDS = 0.5
 def runs_own_code(settings: Settings) -> bool:
     """Whether a user's schedule, order, loss or optimiser is among the settings."""
     named = isinstance(settings.loss, str) and isinstance(settings.solver, str)
-    return not named or callable(settings.step_size) or callable(settings.order)
+    return not named or bool(settings.schedules) or callable(settings.order)
 
 
 def cell_key(fingerprint: str, settings: Settings, keep_weights: bool) -> str | None:

@@ -25,7 +25,7 @@ from seqgd.utils.threads import serial_blas
 _COVERED = ("classes", "proximal")
 """The variations of a plan that can be fast-forwarded."""
 _OPTIONS = {
-    "schedule": "`step_size`",
+    "schedule": "the function in `step_size`, `steps` or `proximal`",
     "adaptive": "`order`",
     "weights": "`weight`, `class_weight` or `task_weight`",
 }
