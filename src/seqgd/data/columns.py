@@ -7,6 +7,14 @@ from seqgd.errors import InputError
 from seqgd.utils.text import Lookup, listed, quoted
 
 
+class MissingColumn(InputError):
+    """The data lacks the column `name`, which a trained model needs."""
+
+    def __init__(self, message: str, name: str = "") -> None:
+        super().__init__(message)
+        self.name = name
+
+
 class Named(Protocol):
     """`count` columns. They are `numbered` if they are a pandas frame's 0, 1, …, in that order."""
 
@@ -44,9 +52,10 @@ def positions(wanted: Named, given: Named, source: str) -> Sequence[int]:
     for name in names:
         index = lookup.find(name)
         if index is None or index in found:
-            raise InputError(
+            raise MissingColumn(
                 f"{source} has no column {quoted(name)}, which the training data had. "
-                f"Its columns are {listed(others)}."
+                f"Its columns are {listed(others)}.",
+                name,
             )
         found[index] = name
     return list(found)

@@ -57,6 +57,21 @@ class Place:
         return " with `ignore`" if self.file else ""
 
 
+@dataclass(frozen=True)
+class DeclaredOrders:
+    """The orders of levels and labels that a file or frame declares, where they are not sorted."""
+
+    columns: tuple[tuple[int, tuple[str, ...]], ...] = ()
+    """Each pair holds a categorical column's position, and all its levels, even unused ones."""
+    labels: tuple[str, ...] = ()
+    """These are the value labels of the label column, in the order of their codes."""
+    value_labels: bool = False
+    """This is true if the orders of the columns come from a Stata or SPSS file's value labels."""
+
+
+NO_ORDERS = DeclaredOrders()
+
+
 @dataclass(frozen=True, eq=False)
 class Table:
     """Feature columns before any encoding.
@@ -72,8 +87,7 @@ class Table:
     levels: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
     indexed: bool = False
     numbered: bool = False
-    orders: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
-    """For categorical columns whose source declares an order of levels, all the declared levels."""
+    orders: DeclaredOrders = NO_ORDERS
 
     @property
     def count(self) -> int:
@@ -105,7 +119,7 @@ class Table:
     def incomplete_rows(self) -> NDArray[np.bool_]:
         """Whether each row has a missing value."""
         if self.dense:
-            return np.asarray(np.isnan(self.cells.min(axis=1)))
+            return np.asarray(np.isnan(self.cells.min(axis=1, initial=0)))
         absent = np.flatnonzero(np.isnan(self.cells.data))
         return np.asarray(np.diff(np.searchsorted(absent, self.cells.indptr)) > 0)
 

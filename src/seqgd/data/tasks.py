@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from seqgd.data import memory, splitting
 from seqgd.data.columns import find_column
+from seqgd.data.disagreement import Profile
 from seqgd.data.encoding import Encoding
 from seqgd.data.files.options import Source, check_missing, check_reference
 from seqgd.data.labelled import Labelled, named_items, task_names
@@ -77,6 +78,8 @@ class Tasks:
     # The columns as they were given, where the encoding changed them: as held-out data, they
     # must get the training data's levels and means instead of their own.
     _tables: tuple[Table, ...] | None
+    # A summary of each file, if the tasks were read from several, for naming their disagreements.
+    _profiles: tuple[Profile, ...] = ()
 
     def __init__(
         self,

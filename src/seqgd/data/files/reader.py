@@ -12,6 +12,7 @@ from pathlib import Path
 import polars as pl
 
 from seqgd.data import splitting
+from seqgd.data.disagreement import Profile, warn_of_levels
 from seqgd.data.encoding import Encoding
 from seqgd.data.files import parquet, storage, svmlight
 from seqgd.data.files.delimited import open_delimited
@@ -72,7 +73,11 @@ def read_tasks(
     else:
         rows = _split(Rows.concatenate([file.rows(encoding) for file in files]), options)
     encoding = with_means(encoding, rows.values()) if training else encoding
-    return Tasks._of(rows, encoding, Source.of(paths, options, outlines))
+    tasks = Tasks._of(rows, encoding, Source.of(paths, options, outlines))
+    if training and len(files) > 1:
+        tasks._profiles = tuple(map(Profile.of_file, files))
+        warn_of_levels(tasks._profiles)
+    return tasks
 
 
 def read_unlabelled(

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import polars as pl
 
+from seqgd.data.columns import MissingColumn
 from seqgd.data.files.numbers import numbers_in
 from seqgd.data.files.parsed import Request
 from seqgd.data.files.sheet import Sheet, is_blank
@@ -81,7 +82,8 @@ class Roles:
         features = self.features
         if not self._chosen:
             features = [j for j in features if not self._is_filler(j, frame.to_series(j), place)]
-        if not features:
+        encoding = self._request.encoding
+        if not features and (encoding is None or encoding.count > 0):  # "y ~ 1" needs no column.
             raise InputError(
                 f"{place.source} has no feature columns, only {listed(self.names)}. "
                 "Check `ignore` and `delimiter`."
@@ -194,4 +196,5 @@ class Roles:
             known = f"Its columns are {listed(self.names, 12)}."
         if flag:
             raise InputError(f"{source} has no column {quoted(name)}. {known} Check {asker}.")
-        raise InputError(f"{source} has no column {quoted(name)}, which {asker} had. {known}")
+        message = f"{source} has no column {quoted(name)}, which {asker} had. {known}"
+        raise MissingColumn(message, name)

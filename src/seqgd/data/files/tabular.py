@@ -79,7 +79,7 @@ def _numbers(
             coded = words.as_levels(spelt, names[j], place, request, decimal)
             levels[position] = tuple(coded.values)
             cells[names[j]] = pl.Series(np.where(coded.codes < 0, np.nan, coded.codes))
-    matrix = _matrix([cells[names[j]] for j in features])
+    matrix = _matrix([cells[names[j]] for j in features], frame.height)
     if texts:
         others = [at for at, j in enumerate(features) if names[j] not in texts]
         gaps = bool(np.isnan(matrix).any(axis=0)[others].any()) or any(
@@ -93,6 +93,8 @@ def _numbers(
     return Table(place, feature_names, matrix, levels), weights, decimal
 
 
-def _matrix(columns: Sequence[pl.Series]) -> Matrix:
+def _matrix(columns: Sequence[pl.Series], rows: int) -> Matrix:
+    if not columns:
+        return np.empty((rows, 0))
     frame = pl.DataFrame({str(j): column.cast(pl.Float64) for j, column in enumerate(columns)})
     return np.require(frame.to_numpy(order="c"), np.float64, ["C", "A"])
