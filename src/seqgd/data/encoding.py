@@ -49,6 +49,7 @@ class Encoding:
     """
 
     LATER_FIELDS_FROM = "reference"
+    FORMAT_3_FIELDS = ("formula",)
 
     count: int
     names: tuple[str, ...] | None = None
