@@ -2,13 +2,22 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint bench wheel-check constraints surface
+.PHONY: demo test quick docs lint bench wheel-check constraints surface
 
 demo: .venv/.runtime
 	$(BIN)/seqgd demo --out out/demo --overwrite
 
 test: .venv/.test
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# Leaves out the slow tests: the manual, the browser, the cluster, reproduce and a few others.
+quick: .venv/.test
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
+
+# A warning, such as one of a broken link, fails the build.
+docs: .venv/.docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs out/manual
+	@echo "Open out/manual/index.html"
 
 lint: .venv/.test
 	$(BIN)/ruff check .
@@ -28,7 +37,7 @@ surface: .venv/.test
 	$(BIN)/python tests/surface.py
 
 # Pins every package at the version that the environment now has.
-constraints: .venv/.test .venv/.bench
+constraints: .venv/.test .venv/.docs .venv/.bench
 	$(BIN)/python -m pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt
 
 .venv/.runtime: pyproject.toml constraints.txt
@@ -38,6 +47,6 @@ constraints: .venv/.test .venv/.bench
 	$(PIP) --editable .
 	touch $@
 
-.venv/.test .venv/.bench: .venv/.%: .venv/.runtime
+.venv/.test .venv/.docs .venv/.bench: .venv/.%: .venv/.runtime
 	$(PIP) --editable '.[cluster,onnx,stats]' --group $*
 	touch $@

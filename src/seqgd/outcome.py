@@ -12,7 +12,7 @@ from seqgd.theory.spec import TrainingSpec
 from seqgd.utils.arrays import Floats
 
 _IN_THEORY = ("classes", "proximal")
-"""The variations of a plan that have forecasts and verdicts: seqgd's own, and not the paper's."""
+"""These variations of a plan have forecasts and verdicts, which are seqgd's own."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Request:
     step_from_horizon: bool
     """Whether the step size was worked out from `cycles`, which then cannot change."""
     start: str | None
-    """The file that the start came from. The weights themselves are in the first record."""
+    """The start came from this file. The weights themselves are in the first record."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Provenance:
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """The last record is always of `state`."""
+    """What a run has produced. Its last record is always that of `state`."""
 
     plan: Plan
     request: Request
@@ -58,17 +58,17 @@ class Outcome:
     probes: Probes
     forward: ForwardReport | None
     status: str
-    """finished, interrupted or diverged."""
+    """The status is finished, interrupted or diverged."""
     message: str = ""
 
     @property
     def cycles(self) -> int:
-        """Whole cycles done."""
+        """The number of whole cycles that are done."""
         return self.state.stage // self.plan.order.period
 
     @property
     def weights(self) -> Floats:
-        """A vector; past two classes, a row for each."""
+        """The weights as users see them: a vector, or past two classes a row for each class."""
         return self.state.weights[0] if self.plan.shape[0] == 1 else self.state.weights
 
     @property
@@ -77,7 +77,7 @@ class Outcome:
 
 
 def training_spec(plan: Plan, cycles: int, start: Floats) -> TrainingSpec:
-    """A run, as the theory describes it."""
+    """Describe a run in the terms that the theory takes."""
     order: str | tuple[int, ...] = plan.order.kind
     if order == "listed":
         order = tuple(plan.order.entries.tolist())

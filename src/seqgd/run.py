@@ -54,22 +54,25 @@ class Run:
 
     @property
     def status(self) -> str:
-        """finished, interrupted or diverged."""
+        """How the run ended: "finished", "interrupted" or "diverged"."""
         return self._outcome.status
 
     @property
     def cycles(self) -> int:
-        """Whole cycles done."""
+        """The number of whole cycles that are done."""
         return self._outcome.cycles
 
     @property
     def step_size(self) -> float | None:
-        """η, as a number. None if it was a function of the stage, or the solver sets its own."""
+        """The step size η, or None if it was a function of the stage or the solver's own."""
         return self._outcome.plan.step_size
 
     @property
     def weights(self) -> Floats:
-        """In the coordinates that were trained, the intercept last; a row a class past two."""
+        """The weights in the coordinates that were trained, with the intercept last.
+
+        Past two classes there is a row for each class.
+        """
         return self._outcome.weights.copy()
 
     @cached_property
@@ -79,22 +82,23 @@ class Run:
 
     @cached_property
     def coefficients(self) -> pl.DataFrame:
-        """A row for each term, in the data's own units, with the intercept last.
+        """The table of coefficients in the data's own units, with the intercept last.
 
-        The columns are ``term``, ``coef``, ``std_error``, ``p_value``, ``ci_low``, ``ci_high`` and
-        ``odds_ratio``, and ``class`` past two classes. An entry that is not valid is null.
+        The columns are ``term``, ``coef``, ``std_error``, ``p_value``, ``ci_low``, ``ci_high``,
+        ``odds_ratio``, ``odds_ratio_low`` and ``odds_ratio_high``, and ``class`` past two classes.
+        The intervals are at 95%. An entry that is not valid is null.
         """
         return estimates(self._outcome.plan, self._outcome.state).frame()
 
     @cached_property
     def history(self) -> pl.DataFrame:
-        """A row for each record, the start first."""
+        """The loss, forgetting and other measures at each record, beginning with the start."""
         outcome = self._outcome
         return history_frame(outcome.records, outcome.plan, self._findings.columns(outcome))
 
     @cached_property
     def task_history(self) -> pl.DataFrame:
-        """A row for each record and task."""
+        """Each task's own loss and accuracy at each record."""
         return task_frame(self._outcome.records, self._outcome.plan)
 
     @cached_property
@@ -104,14 +108,14 @@ class Run:
 
     @cached_property
     def metrics(self) -> dict[str, Any]:
-        """Average accuracy, transfer and accuracy forgetting: as means, and under `by_task`."""
+        """The average accuracy, transfer and forgetting, as means and under `by_task`."""
         return dict(jsonable(accuracy_metrics(self._outcome)))
 
     @property
     def analysis(self) -> Analysis | None:
         """What the theory says of the tasks, however long that takes to work out.
 
-        None for remote rows, and for a loaded run that was saved without it.
+        It is None for rows on a cluster, and for a loaded run that was saved without it.
         """
         return self._analysed().analysis
 
@@ -121,7 +125,7 @@ class Run:
         return self._analysed().verdicts
 
     def to_dict(self) -> dict[str, Any]:
-        """The object that `seqgd run --json` prints.
+        """Return the object that `seqgd run --json` prints.
 
         Returns
         -------
@@ -172,7 +176,7 @@ class Run:
         return summary_of(self).html()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A run crosses to another process as it would be saved: without its rows."""
+        """Pickle the run as it would be saved, which is without its rows."""
         return Run, (self._outcome, self._provenance, self._kept_findings)
 
     @property
@@ -181,7 +185,7 @@ class Run:
 
     @property
     def _findings(self) -> Findings:
-        """Advice, and the analysis as far as the run's settings ask for it."""
+        """The advice, and as much of the analysis as the run's settings ask for."""
         if self._found is None:
             if self.status == "finished" and isinstance(self._source, Workload):
                 self._found = examine(self._outcome, self._source, self._outcome.request.analyze)
@@ -191,14 +195,17 @@ class Run:
 
     @property
     def _kept_findings(self) -> Findings:
-        """`analyze=False` promises a folder without rows, even if the verdicts were read since."""
+        """The findings that may be saved.
+
+        `analyze=False` promises a folder without rows, even if the verdicts were read since.
+        """
         findings = self._findings
         return (
             replace(findings, points=None) if self._outcome.request.analyze is False else findings
         )
 
     def _analysed(self) -> Findings:
-        """The findings, with the analysis if it can be had at all."""
+        """Return the findings, with the analysis if the rows are at hand for it."""
         lacking = self._found is None or self._found.analysis is None
         if lacking and isinstance(self._source, Workload) and self._source.problem is not None:
             self._found = examine(self._outcome, self._source, True)
@@ -207,12 +214,12 @@ class Run:
 
 
 def outcome_of(run: Run) -> Outcome:
-    """What training produced, with nothing worked out."""
+    """Return what training produced, without working anything out."""
     return run._outcome
 
 
 def results_of(run: Run, *, analysed: bool = False) -> Results:
-    """The run as presenters take it. If `analysed`, with the analysis wherever it can be had."""
+    """Return the run as summaries and figures take it. `analysed` asks for the analysis."""
     return Results(run._outcome, run._analysed() if analysed else run._findings)
 
 
@@ -221,7 +228,7 @@ def provenance_of(run: Run) -> Provenance:
 
 
 def summary_of(run: Run) -> TextReport:
-    """It names the files' encodings, and is not worth hashing the rows for."""
+    """Return the run's summary, without the cost of hashing the rows for their provenance."""
     source = run._source
     if isinstance(source, Workload):
         test = None if source.test is None else Origin(source.test.source, {})

@@ -51,7 +51,7 @@ _REFUSALS = {
         "fit(X, y, tasks=...), or `seqgd relay` for rows that cannot be pooled."
     ),
 }
-"""What each feature says of the options that it refuses."""
+"""Each feature has this message for the options that it refuses."""
 
 
 def _steps(name: str, value: Any) -> Any:
@@ -86,7 +86,7 @@ def _proximal(name: str, value: object) -> object:
 
 
 def _order(name: str, value: Any) -> Any:
-    """A name of an order, a tuple of task names, an iterator of them, or a function."""
+    """Check an order: a name, a list of task names, an iterator of them, or a function."""
     if callable(value):
         return value
     if isinstance(value, str):
@@ -127,7 +127,7 @@ def _solver(name: str, value: object) -> object:
 
 
 def _weights(word: str) -> Check:
-    """For `word`, or a weight for some of the classes or tasks: a mapping, or text as A=2,B=1."""
+    """Make a check that takes `word`, a mapping of names to weights, or text such as A=2,B=1."""
 
     def check(name: str, value: Any) -> Any:
         if isinstance(value, str) and value in ("none", word):
@@ -271,7 +271,7 @@ class Settings:
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any], **fixed: Any) -> Self:
-        """The options among a function's `arguments`."""
+        """Make the settings from those of a function's `arguments` that are options."""
         return cls(**{name: arguments[name] for name in OPTIONS if name in arguments} | fixed)
 
     def require(self, feature: str) -> None:
@@ -302,7 +302,7 @@ OPTIONS = options_of(Settings)
 
 
 def _number(value: object) -> float:
-    """NaN, which fails every comparison, for whatever is not a number."""
+    """Return `value` as a float, or else NaN, which fails every comparison."""
     if isinstance(value, bool) or not isinstance(value, str | Real):
         return math.nan
     try:

@@ -1,4 +1,4 @@
-"""`seqgd analyze`."""
+"""The command `seqgd analyze` says what the theory predicts."""
 
 from seqgd.cli.options import Files, Json, with_reading, with_settings
 from seqgd.cli.output import progress, show

@@ -1,4 +1,4 @@
-"""`seqgd compare`."""
+"""The command `seqgd compare` runs the baselines beside Sequential GD."""
 
 from dataclasses import replace
 from pathlib import Path

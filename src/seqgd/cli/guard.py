@@ -23,7 +23,7 @@ _stop_asked = threading.Event()
 
 
 def tell(message: str) -> None:
-    """A line on standard error."""
+    """Print a line on standard error, with options spelt as flags."""
     with outliving_reader(sys.stderr):
         print(printable(with_flags(message)), file=sys.stderr)
 
@@ -39,13 +39,16 @@ def outliving_reader(stream: TextIO) -> Iterator[None]:
 
 
 def stop_if_asked() -> None:
-    """Python drops a `KeyboardInterrupt` that lands in a finalizer, so long loops ask again."""
+    """Raise `KeyboardInterrupt` if a signal has asked the command to stop.
+
+    Python drops an interrupt that lands in a finalizer, so long loops ask again.
+    """
     if _stop_asked.is_set():
         raise KeyboardInterrupt
 
 
 def guarded(command: Callable[..., None]) -> Callable[..., None]:
-    """`command`, with no traceback for anything that is not a bug."""
+    """Wrap `command` so that only a bug ends in a traceback."""
 
     @functools.wraps(command)
     def guarded_command(**arguments: Any) -> None:
@@ -74,7 +77,7 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
 
 @contextmanager
 def _signals() -> Iterator[None]:
-    """SIGTERM stops a run as Ctrl-C does."""
+    """Make SIGTERM stop a run as Ctrl-C does."""
 
     def stop(*_: object) -> None:
         _stop_asked.set()
@@ -100,7 +103,7 @@ def _plain_warnings() -> Iterator[None]:
 
 
 def _prepare_streams() -> None:
-    """A closed stream swallows text, and a console that lacks ŵ gets an escape, not a crash."""
+    """Make a closed stream swallow text, and a console escape a character that it lacks."""
     for name in ("stdout", "stderr"):
         if getattr(sys, name) is None:
             setattr(sys, name, io.TextIOWrapper(io.BytesIO()))

@@ -1,4 +1,4 @@
-"""Results on standard output, and progress on standard error."""
+"""Prints results on standard output, and progress on standard error."""
 
 import os
 import sys
@@ -14,7 +14,7 @@ from seqgd.utils.tables import TextReport
 
 
 def show(json: bool, document: Callable[[], Any], text: Callable[[], TextReport]) -> None:
-    """A command's result, in the one form that was asked for."""
+    """Print a command's result as JSON or as text. Only that one form is worked out."""
     from seqgd.utils.jsonable import dumps, jsonable
 
     with outliving_reader(sys.stdout):
@@ -43,7 +43,7 @@ def _print(report: TextReport) -> None:
 
 @contextmanager
 def progress(label: str, *, estimate: bool = True) -> Iterator[Callable[[int, int], None]]:
-    """A function to tell the work done and the work in all. It draws a bar only on a terminal.
+    """Yield a function that takes the work done and the total, and draws a bar on a terminal.
 
     Without `estimate`, the bar only shows that work goes on.
     """

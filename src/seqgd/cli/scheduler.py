@@ -21,5 +21,5 @@ def connected(scheduler: str | None) -> AbstractContextManager[Connection | None
 
 
 def hush_dask() -> None:
-    """Dask logs tracebacks for a lost connection, which the command reports in one line."""
+    """Silence Dask's tracebacks for a lost connection, which the command reports in one line."""
     logging.getLogger("distributed.client").disabled = True

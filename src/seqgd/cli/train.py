@@ -1,4 +1,4 @@
-"""`seqgd run`, `resume` and `demo`."""
+"""The commands that train a run: `seqgd run`, `resume` and `demo`."""
 
 from __future__ import annotations
 

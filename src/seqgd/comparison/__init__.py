@@ -1,1 +1,1 @@
-"""Sequential GD beside its baselines, at an equal budget. docs/practice.md describes them."""
+"""Sequential GD beside its baselines, at an equal budget. docs/compare.md describes them."""

@@ -1,4 +1,4 @@
-"""Which task each stage trains on."""
+"""An order decides which task each stage trains on."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -12,13 +12,13 @@ from seqgd.engine.objectives.base import Objective
 from seqgd.utils.arrays import Floats, Ints
 
 _TIE = 1e-12
-"""Mean losses this close, as all are at w = 0, differ only by the rounding of their sums."""
+"""Mean losses that differ by less than this share are tied. At w = 0 they all are."""
 SEARCH_CYCLES = 64
-"""A task is missing from this many random cycles with probability e^−64."""
+"""A search for a task's visit covers this many random cycles. It fails with probability e^−64."""
 
 
 class _Generators(threading.local):
-    """A new Philox asks the system for entropy, which costs more than a short run's draws."""
+    """Each thread reuses one generator, since making one costs more than a short run's draws."""
 
     def __init__(self) -> None:
         self.philox = np.random.Philox(0)
@@ -30,7 +30,7 @@ _START: Any = np.random.Philox(0).state
 
 @dataclass(frozen=True, eq=False)
 class Order:
-    """A pure function of the seed and the stage number, so a run can be cut anywhere.
+    """An order depends only on the seed and the stage number, so a run can be cut anywhere.
 
     `kind` is cyclic, random, shuffled, listed (`entries` repeat, and make one cycle) or custom
     (`entries` are every stage of the run).
@@ -44,11 +44,11 @@ class Order:
     seed: int = 0
     entries: Ints = field(default_factory=lambda: np.empty(0, np.int64))
     function: Callable[[int, Floats], int] | None = None
-    """From a stage's number and the weights before it to its task. It is not saved."""
+    """A user's function takes a stage's number and weights, and gives its task. It is not saved."""
 
     @property
     def period(self) -> int:
-        """Stages in a cycle."""
+        """The number of stages in a cycle."""
         return len(self.entries) if self.kind == "listed" else self.tasks
 
     @property
@@ -62,12 +62,12 @@ class Order:
         return self.kind in ("cyclic", "listed")
 
     def stages_in(self, cycles: int) -> int:
-        """The length of a run of `cycles`. A custom order may end sooner."""
+        """Return the number of stages in `cycles` cycles. A custom order may end sooner."""
         stages = cycles * self.period
         return min(stages, len(self.entries)) if self.kind == "custom" else stages
 
     def visits(self, first: int, count: int) -> Ints:
-        """The tasks of the `count` stages from stage `first`, counting from 0."""
+        """Return the tasks of the `count` stages from stage `first`, counting from 0."""
         if self.kind == "custom" or self.adaptive:
             return self.entries[first : first + count].copy()
         if self.kind == "random":
@@ -89,6 +89,7 @@ class Order:
         else:
             means = np.array([each.measure(weights).loss / each.mass for each in objectives])
             task = int(np.argmax(means >= means.max() * (1 - _TIE)))
+        # The entries are a view of a larger buffer, which doubles when it is full.
         room = vars(self).get("_room", ())
         if len(room) <= stage:
             room = vars(self)["_room"] = np.resize(self.entries, 2 * stage + 16)
@@ -97,7 +98,7 @@ class Order:
         return self.visits(stage, 1)
 
     def first_and_last_visits(self, stages: int) -> dict[int, tuple[int, int]]:
-        """For each task trained in `stages` stages: the count after its first and last stage."""
+        """Map each task that is trained to the count of stages after its first and last visit."""
         written_out = self.kind == "custom" or self.adaptive
         reach = stages if written_out else min(stages, SEARCH_CYCLES * self.period)
         early, first = np.unique(self.visits(0, reach), return_index=True)
@@ -109,7 +110,10 @@ class Order:
         }
 
     def _draws(self, first: int, count: int) -> NDArray[np.uint64]:
-        """Philox is a counter-based generator: it can start anywhere, four draws to a count."""
+        """Return `count` random numbers, starting at place `first` of the seed's stream.
+
+        Philox can start anywhere, since it makes four numbers from each value of a counter.
+        """
         block, offset = divmod(first % 2**258, 4)  # The counter has 256 bits, and wraps round.
         generator = _OF_THIS_THREAD.philox
         counter = np.frombuffer(block.to_bytes(32, "little"), "<u8")

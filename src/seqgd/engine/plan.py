@@ -70,7 +70,7 @@ class Plan:
 
     @property
     def masses(self) -> tuple[float, ...]:
-        """What each task's rows count for: their number, or the sum of their weights."""
+        """Each task's mass, which is the number of its rows or the sum of their weights."""
         return self.weighted_rows or self.rows
 
     def row_weights(self, rows: Rows, task: str | None) -> Floats | None:

@@ -12,25 +12,28 @@ NamedArrays: TypeAlias = Mapping[str, Floats]
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """It never changes, so an interruption cannot leave half of one."""
+    """The weights and all that a solver remembers, between two stages.
+
+    A state never changes, so an interruption cannot leave half of one.
+    """
 
     weights: Floats
-    """Outputs × columns."""
+    """The weights are outputs × columns."""
     stage: int = 0
     step: int = 0
     displacements: tuple[Floats, ...] = ()
-    """δ of each stage of the cycle under way, or of the cycle that has just ended."""
+    """Each stage of the cycle under way, or of the one that has just ended, moved by this δ."""
     arrays: NamedArrays = field(default_factory=dict)
-    """What the solver carries from stage to stage."""
+    """The solver carries these arrays from stage to stage."""
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
-        """A pickle of release 1.0 has the field `drift` in place of `arrays`."""
+        """Open a pickle, also one of release 1.0, which has `drift` in place of `arrays`."""
         drift = fields.pop("drift", None)
         vars(self).update({"arrays": {} if drift is None else {"drift": drift}} | fields)
 
 
 class Diverged(ArithmeticError):
-    """`state` is the last one whose weights are finite."""
+    """The weights have overflowed. `state` is the last state in which they were finite."""
 
     def __init__(self, state: State, plan: Plan, symptom: str) -> None:
         own_step = plan.step_rule == "solver"

@@ -33,7 +33,7 @@ class StageAccuracy:
 
     @classmethod
     def of(cls, outcome: Outcome) -> StageAccuracy:
-        """From the records at the ends of stages, and the probes between them."""
+        """Collect the accuracies of the records at the ends of stages, and of the probes."""
         records, end, period = outcome.records, outcome.state.stage, outcome.plan.order.period
         pairs = np.stack([records["task_accuracy"], records["task_test_accuracy"]], axis=1)
         # Far counts are rounded in a record, but integrated ones are always whole cycles.
@@ -67,7 +67,9 @@ class StageAccuracy:
 
 
 def accuracy_metrics(outcome: Outcome) -> dict[str, Any]:
-    """On the test rows if every task has some. NaN where a stage that it needs was not measured.
+    """Return the metrics, measured on the test rows if every task has some.
+
+    A metric is NaN if a stage that it needs was not measured.
 
     Each mean is over the tasks for which the metric says something: the task trained last has
     had no time to be forgotten, and the one trained first none to gain from others.

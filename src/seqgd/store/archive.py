@@ -21,14 +21,14 @@ NEWEST_FORMAT = 3
 
 @dataclass(frozen=True, eq=False)
 class Archive:
-    """The array `header` of the file holds the header, as UTF-8 bytes."""
+    """The content of one .npz file, whose array `header` holds the header as UTF-8 JSON."""
 
     header: dict[str, Any]
     arrays: Mapping[str, NDArray[Any]]
     version: int = 1
 
     def to_bytes(self, kind: str) -> bytes:
-        """The same content gives the same bytes: nothing in the file is dated."""
+        """Return the file's bytes. Nothing in it is dated, so equal content gives equal bytes."""
         header = {"format": f"seqgd-{kind}", "format_version": self.version, **self.header}
         text = np.frombuffer(json.dumps(header, allow_nan=False).encode(), np.uint8)
         content = io.BytesIO()
@@ -37,7 +37,7 @@ class Archive:
 
     @classmethod
     def from_bytes(cls, content: bytes, kind: str, path: Path) -> "Archive":
-        """Call this within `reading(path)`."""
+        """Open the file's bytes. The caller turns the errors of a damaged file into a message."""
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             if "header.npy" not in archive.namelist():
                 raise InputError(f"{path} is not a seqgd {kind}.")

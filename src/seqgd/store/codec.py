@@ -1,4 +1,4 @@
-"""A plan and a state as an `Archive`: the model file of a run, and of a relay."""
+"""Stores a plan and a state as an `Archive`, which is the model file of a run or a relay."""
 
 import math
 from dataclasses import fields
@@ -35,7 +35,7 @@ _ORDERS = (*ORDERS, "listed", "custom", "function")
 
 
 def encode(plan: Plan, state: State, **extra: Any) -> Archive:
-    """`extra` becomes further sections of the header."""
+    """Return the archive of a model. Each entry of `extra` becomes a section of its header."""
     header = {
         "plan": {
             "encoding": plan.encoding.to_json(),
@@ -69,7 +69,7 @@ def encode(plan: Plan, state: State, **extra: Any) -> Archive:
 
 
 def decode(archive: Archive) -> tuple[Plan, State]:
-    """Raises `ValueError`, `KeyError` or `TypeError` if the archive makes no sense."""
+    """Read a model back. A damaged archive raises `ValueError`, `KeyError` or `TypeError`."""
     plan = _plan(archive)
     counts, shape, period = archive.header["state"], plan.shape, plan.order.period
     stage, step = parse(counts["stage"], int), parse(counts["step"], int)
@@ -90,13 +90,18 @@ def decode(archive: Archive) -> tuple[Plan, State]:
 
 
 def reading_version(*readings: ReadOptions) -> int:
-    """The format of a file that stores these options. Two old ones have gained a value."""
+    """Return the oldest format that can store these reading options.
+
+    Two options of format 1 have a value that only format 2 knows.
+    """
     later = any(each.missing == "drop" or "auto" in each.categorical for each in readings)
     return max(format_version(*readings), 1 + later)
 
 
 def _kernel_keys(plan: Plan) -> dict[str, str]:
-    """Release 1.0's tuned kernels take no options, and would silently leave out, say, `l2`.
+    """Return the keys that hide a tuned kernel from release 1.0, where that is needed.
+
+    Its tuned kernels take no options, and would silently leave out `l2`, for example.
 
     So it is told "general", and the true name stands under a key that it does not read.
     """
@@ -132,7 +137,10 @@ def _plan(archive: Archive) -> Plan:
 
 
 def _check_later_fields(plan: Plan) -> None:
-    """Those of format 2. `parse` has made NaN of a null, and NaN fails every comparison."""
+    """Check the fields that came after format 1.
+
+    `parse` has turned a null into NaN, which fails every comparison.
+    """
     require(plan.tol >= 0 and plan.proximal >= 0, "bad settings")
     require(plan.batch_size is None or plan.batch_size > 0, "its batch size is wrong")
     require((plan.step_rule == "solver") == solver_of(plan).sets_own_step, "bad step rule")

@@ -12,14 +12,14 @@ from typing import Any
 from seqgd.errors import InputError, RunError
 
 PENDING = ".next"
-"""The suffix of a file that is being written."""
+"""A file has this suffix while it is being written."""
 
 _PAUSES = (0.01, 0.03, 0.1, 0.3, 0.6, 1.0, 1.0)
-"""Seconds between attempts. Windows will not replace or remove a file while a reader has it."""
+"""These are the seconds between attempts, since Windows will not replace a file that is open."""
 
 
 def pending(path: Path) -> Path:
-    """Where the next content of `path` is written: beside the file itself, if `path` is a link."""
+    """Return where the next content of `path` is written, beside its target if it is a link."""
     return Path(os.path.realpath(path) + PENDING)
 
 
@@ -49,7 +49,7 @@ def remove(path: Path) -> None:
 
 
 def write_atomically(path: Path, content: bytes, like: Path | None = None) -> None:
-    """Afterwards `path` holds either all of `content`, or what it held before."""
+    """Write a file so that it holds either all of `content`, or what it held before."""
     with writing(path):
         try:
             write_pending(path, content, like)
@@ -61,7 +61,10 @@ def write_atomically(path: Path, content: bytes, like: Path | None = None) -> No
 
 
 def _drop_foreign_link(path: Path, content: bytes) -> None:
-    """A folder may come from anyone, so a link is followed only to a file of the same type."""
+    """Remove a link unless it leads to a file of the same type as `content`.
+
+    A folder may come from anyone, and its links must not get other files overwritten.
+    """
     if path.is_symlink():
         if path.is_file():
             with path.open("rb") as file:
@@ -73,7 +76,7 @@ def _drop_foreign_link(path: Path, content: bytes) -> None:
 if sys.platform != "win32":
 
     def _copy_permissions(source: os.stat_result, descriptor: int) -> None:
-        """As far as this account may, and the file system can."""
+        """Copy the owner, group and mode, as far as this account and the file system allow."""
         for owner, group in ((-1, source.st_gid), (source.st_uid, -1)):
             with suppress(OSError):
                 os.fchown(descriptor, owner, group)

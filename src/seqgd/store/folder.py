@@ -1,4 +1,4 @@
-"""A run as a folder of JSON, Parquet and .npz files. docs/formats.md describes them."""
+"""Stores a run as a folder of JSON, Parquet and .npz files, which docs/formats.md describes."""
 
 from __future__ import annotations
 
@@ -96,7 +96,7 @@ def save_report(folder: Path, page: bytes) -> Path:
 
 
 def load(folder: Path) -> tuple[Outcome, Provenance, Findings | None]:
-    """All that `save` was given."""
+    """Read back all that `save` was given."""
     require_run(folder)
     document, files = journal.read(folder, _SAVED)
     with reading(folder):
@@ -122,7 +122,7 @@ def load(folder: Path) -> tuple[Outcome, Provenance, Findings | None]:
 
 
 def read_model(path: Path) -> tuple[Plan, State]:
-    """From a run folder, a run's model file, or a relay's."""
+    """Read the model of a run folder, a model file or a relay file."""
     if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir may raise)
         require_run(path)
         files = journal.read(path, (MODEL,))[1]
@@ -133,7 +133,7 @@ def read_model(path: Path) -> tuple[Plan, State]:
 
 
 def _version(outcome: Outcome, provenance: Provenance) -> int:
-    """Of what a run stores beside its model file."""
+    """Return the oldest format that can hold what a run stores beside its model file."""
     sources = (origin and origin.source for origin in (provenance.train, provenance.test))
     return max(
         format_version(outcome.request, outcome.forward),
@@ -144,7 +144,10 @@ def _version(outcome: Outcome, provenance: Provenance) -> int:
 
 
 def _findings_json(findings: Findings, plan: Plan) -> bytes:
-    """Release 1.0 cannot read an analysis of several classes, and finds only the advice."""
+    """Return the findings as JSON.
+
+    Release 1.0 cannot read an analysis of several classes, so that goes under a key of its own.
+    """
     document = jsonable(findings)
     if plan.shape[0] > 1 and findings.analysis is not None:
         plain = Findings(findings.advice, "that of several classes needs a later seqgd")
@@ -162,7 +165,11 @@ def _model(content: bytes, path: Path) -> tuple[Plan, State]:
 
 
 def _origin_json(origin: Origin, folder: Path) -> dict[str, Any]:
-    """Each path twice, so that it is found whether or not the run has moved along with it."""
+    """Describe where the data came from.
+
+    Each path is given both as absolute and as relative, so that it is found whether or not the run
+    has moved along with it.
+    """
 
     def both(path: Path) -> dict[str, str]:
         same_drive = path.drive == folder.resolve().drive

@@ -1,4 +1,4 @@
-"""A run's records as two Parquet files.
+"""Stores a run's records as two Parquet files.
 
 Every record holds the weights, so a wide model's history is large. It is converted a few records
 at a time, and so never stands in memory twice.
@@ -19,7 +19,7 @@ _BLOCK_BYTES = 2**23
 
 
 def encode(records: Records, plan: Plan, extra: Mapping[str, Floats]) -> tuple[bytes, bytes]:
-    """The history, with the `extra` columns of the analysis, and the history by task."""
+    """Return the history, with the analysis's `extra` columns, and the history by task."""
     import polars as pl
 
     require_polars()
@@ -35,7 +35,7 @@ def encode(records: Records, plan: Plan, extra: Mapping[str, Floats]) -> tuple[b
 
 
 def decode(history: bytes, by_task: bytes, plan: Plan) -> Records:
-    """The records that `encode` was given."""
+    """Read back the records that `encode` was given."""
     import polars as pl
 
     require_polars()

@@ -1,4 +1,4 @@
-"""Several files that change as one.
+"""Writes several files so that they change as one.
 
 A manifest lists each file's SHA-256. A writer puts the new files beside the old, replaces the
 manifest, and only then moves them into place. So whenever it dies, each file that the manifest
@@ -19,7 +19,7 @@ from seqgd.utils.documents import require
 
 MANIFEST = "run.json"
 _ATTEMPTS = 5
-"""A writer may commit between a reader's look at the manifest and at a file."""
+"""A reader tries this often, since a writer may commit between its looks at two files."""
 
 
 def commit(
@@ -52,7 +52,7 @@ def commit(
 
 
 def read(folder: Path, wanted: Collection[str]) -> tuple[dict[str, Any], dict[str, bytes]]:
-    """The manifest, and those of the `wanted` files that it lists."""
+    """Return the manifest, and those of the `wanted` files that it lists."""
     for attempt in range(_ATTEMPTS):
         manifest = _manifest(folder)
         found = {
@@ -77,7 +77,10 @@ def _manifest(folder: Path) -> dict[str, Any]:
 
 
 def _verified(path: Path, digest: str) -> bytes:
-    """The content with this digest, or nothing. It may move from pending to its place meanwhile."""
+    """Return the content that has this digest, or no bytes if there is none.
+
+    The pending file is tried first, since a writer may move it into place meanwhile.
+    """
     for candidate in (pending(path), path):
         with suppress(OSError):
             if _digest(content := candidate.read_bytes()) == digest:

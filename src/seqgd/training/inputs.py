@@ -1,4 +1,4 @@
-"""Files and tasks as a `DataSource`, whose rows are here or on a cluster's workers."""
+"""Opens files and tasks as a `DataSource`, whose rows are here or on a cluster's workers."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -35,7 +35,7 @@ def open_test(
     data: DataSource,
     connection: Connection | None = None,
 ) -> DataSource | None:
-    """Held-out rows with the columns of `data`. Their position says nothing of their task."""
+    """Open held-out rows with the columns of `data`. They are never split by position."""
     if files is None:
         return None
     return open_files(files, replace(reading, split_rows=None), connection, data.encoding)
@@ -46,7 +46,7 @@ def as_source(tasks: TasksLike) -> DataSource:
 
 
 def held_out(test: Any, data: DataSource, unknown: str = "error") -> DataSource | None:
-    """`test` with the columns of `data`."""
+    """Return the held-out rows `test` with the columns of `data`, if there are any."""
     return None if test is None else encoded_source(test, data.encoding, unknown)
 
 
@@ -57,5 +57,5 @@ def encoded_source(tasks: Any, encoding: Encoding, unknown: str = "error") -> Da
 
 
 def remote_source(tasks: object) -> RemoteSource | None:
-    """The data behind tasks that `read` left on a cluster."""
+    """Return the data behind tasks that `read` left on a cluster, or None for other tasks."""
     return getattr(tasks, "_remote", None)

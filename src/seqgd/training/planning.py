@@ -1,4 +1,4 @@
-"""From settings and a summary of the data to a `Plan`."""
+"""Makes a `Plan` from the settings and a summary of the data."""
 
 import math
 import warnings

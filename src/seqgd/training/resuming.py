@@ -1,4 +1,4 @@
-"""Finishing or extending a saved run, on data that is proved to be the same."""
+"""Finishes or extends a saved run, on data that is proved to be the same."""
 
 import os
 from dataclasses import replace
@@ -25,13 +25,13 @@ from seqgd.utils.threads import serial_blas
 
 
 class Moved(tuple[Path, ...]):
-    """The new places of a run's files. Empty if they have not moved."""
+    """The new places of a run's files. It is empty if they have not moved."""
 
 
 def _reopen(
     given: Any, origin: Origin, encoding: Encoding, connection: Connection | None, held_out: bool
 ) -> DataSource:
-    """The data that is `given`, or else the same files as before: on the cluster, if any."""
+    """Open the data that is `given`, or else the run's own files, on the cluster if any."""
 
     def is_stored(data: DataSource) -> bool:
         return dict(zip(data.names, data.fingerprints(), strict=True)) == dict(origin.fingerprints)

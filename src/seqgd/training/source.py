@@ -18,7 +18,7 @@ from seqgd.utils.threads import map_blocks
 
 
 class Summary(Protocol):
-    """Enough to plan a run, and no rows."""
+    """What planning a run needs to know of the data. It holds no rows."""
 
     names: tuple[str, ...]
     rows: tuple[int, ...]
@@ -28,28 +28,28 @@ class Summary(Protocol):
     """Whether any rows have weights of their own."""
 
     def classes(self, positive: Sequence[Label] | None) -> Classes:
-        """The classes of all tasks together."""
+        """Return the classes of all tasks together."""
 
     def class_masses(self, classes: Classes) -> Floats:
-        """Tasks × classes: the rows of each, or the sum of their own weights."""
+        """Return the rows of each task and class, or the sum of their own weights."""
 
     def moments(self, *, full: bool, plan: Plan | None = None) -> Moments:
-        """Of all tasks' encoded rows together, before any scaling.
+        """Return the moments of all tasks' encoded rows together, before any scaling.
 
         Rows count by their own weights, and with a `plan` by its class and task weights too.
         """
 
 
 class DataSource(Summary, Protocol):
-    """Enough to train."""
+    """A summary of the data that can also bind its rows for training."""
 
     source: Source | None
 
     def fingerprints(self) -> list[str]:
-        """A hash of each task's content."""
+        """Return a hash of each task's content."""
 
     def bind(self, plan: Plan, *, held_out: bool = False) -> Sequence[Objective]:
-        """The tasks, ready for the loop. The plan's step size need not be settled yet."""
+        """Return the tasks, ready for the loop. The plan's step size need not be settled yet."""
 
 
 class LocalSource:

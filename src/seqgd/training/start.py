@@ -19,7 +19,10 @@ from seqgd.utils.text import Lookup, listed
 
 
 def start_weights(start: Any, plan: Plan) -> Floats:
-    """Outputs × columns, from nothing, from numbers, from a `Model`, or from a file of either."""
+    """Return the starting weights, as outputs × columns.
+
+    `start` is None for zeros, or numbers, a `Model`, or a file of either.
+    """
     if start is None:
         return np.zeros(plan.shape)
     if isinstance(start, str | os.PathLike):
@@ -65,7 +68,7 @@ def read_start(path: Path) -> Any:
 
 
 def _converted(model: Model, plan: Plan) -> Floats:
-    """The weights that give `model`'s scores in this run's coordinates."""
+    """Return the weights that give `model`'s scores in this run's coordinates."""
     lookup, features = Lookup(model.features, feature_key), plan.encoding.features
     columns = [column for name in features if (column := lookup.find(name)) is not None]
     if not len(columns) == len(features) == len(model.features):

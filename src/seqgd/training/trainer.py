@@ -1,4 +1,4 @@
-"""One trainer of a run, new or resumed: the loop, its checkpoints, and the ways it can end."""
+"""Drives a new or resumed run: the loop, its checkpoints, and the ways in which it can end."""
 
 import os
 import time
@@ -26,11 +26,11 @@ from seqgd.training.workload import Workload
 from seqgd.utils.threads import serial_blas
 
 Monitor = Callable[[int, int], None]
-"""Told the stages done and the stages in all, several times a second."""
+"""A monitor is told the stages done and the stages in all, several times a second."""
 
 _CHECKPOINT_SECONDS = 3.0
 _CHECKPOINT_SHARE = 0.1
-"""The most of a run's time that checkpoints may take, however long its history grows."""
+"""Checkpoints may take at most this share of a run's time, however long its history grows."""
 _BLOW_UP = 1e6
 
 
@@ -128,7 +128,10 @@ class Trainer:
         self._loop.run_to(self._stages)
 
     def _conclude(self, outcome: Outcome) -> Run:
-        """Weights can stay finite while the loss explodes, so the end is checked too."""
+        """Check, save and return a finished run.
+
+        The weights can stay finite while the loss explodes, which also counts as divergence.
+        """
         first, last = outcome.records["task_loss"][[0, -1]].sum(axis=1)
         if not last <= _BLOW_UP * max(first, sum(outcome.plan.masses)) or np.isinf(last):
             raise Diverged(outcome.state, outcome.plan, f"its loss has grown to {last:.3g}")
@@ -154,7 +157,7 @@ class Trainer:
             self._monitor(self._loop.state.stage, self._stages)
 
     def _save(self, outcome: Outcome, run: Run | None) -> None:
-        """With a `run`, its findings are saved too."""
+        """Save the outcome, with the findings of `run` if one is given."""
         if self._out is not None:
             findings = None if run is None else results_of(run).findings
             folder.save(self._out, outcome, self._work.provenance, findings)

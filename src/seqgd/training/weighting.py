@@ -1,4 +1,4 @@
-"""Class and task weights as numbers, and what each task then counts for."""
+"""Turns class and task weights into numbers, and works out what each task counts for."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -16,7 +16,7 @@ from seqgd.utils.text import Lookup, listed, quoted
 
 
 def weighted(plan: Plan, settings: Settings, data: Summary) -> Plan:
-    """`plan` with its weights.
+    """Return `plan` with its class and task weights.
 
     "balanced" gives every class the same mass, and then "equal" every task. Neither changes the
     total. A class or task that a mapping does not name has the weight 1.

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False)
 class Workload:
-    """`start` is outputs × columns. `test` is held out, and only measured."""
+    """A plan with its tasks bound. `start` is outputs × columns, and `test` is only measured."""
 
     data: DataSource
     plan: Plan
@@ -59,7 +59,7 @@ class Workload:
 
     @cached_property
     def test_objectives(self) -> Mapping[str, Objective]:
-        """Held-out tasks, under the name of the training task that they belong to, if any."""
+        """The held-out tasks, each under the name of its training task if it has one."""
         if self.test is None:
             return {}
         test, lookup, tasks = self.test, Lookup(self.plan.tasks), {}
@@ -76,7 +76,7 @@ class Workload:
 
     @cached_property
     def problem(self) -> Problem | None:
-        """The tasks as the theory takes them; None if their rows are on a cluster."""
+        """The tasks as the theory takes them, or None if their rows are on a cluster."""
         from seqgd.theory.problem import Problem
 
         plan = self.plan

@@ -9,4 +9,4 @@ Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.int64]
 
 Matrix: TypeAlias = Any
-"""Rows × columns: a C-ordered float64 or float32 array, or a canonical float64 `csr_array`."""
+"""A matrix is rows × columns: a C-ordered array of floats, or a canonical float64 `csr_array`."""

@@ -12,7 +12,9 @@ _Value = TypeVar("_Value")
 
 
 def parse(document: Any, kind: type[_Value]) -> _Value:
-    """`document` as a `kind`: a dataclass, or any annotation. Raises `ValueError` or `TypeError`.
+    """Read `document` as a `kind`, which is a dataclass or any annotation.
+
+    A document that does not fit raises `ValueError` or `TypeError`.
 
     A field with a default may be absent. Null, which stands for a number that was not finite,
     comes back as NaN where None is not allowed.

@@ -1,4 +1,4 @@
-"""Values as strict JSON."""
+"""Turns values into strict JSON."""
 
 import json
 import math
@@ -11,7 +11,7 @@ import numpy as np
 
 
 def jsonable(value: Any) -> Any:
-    """`value` in plain lists, dicts and numbers, with None for a number that is not finite.
+    """Return `value` as plain lists, dicts and numbers, with None for a number that is not finite.
 
     >>> jsonable({"loss": np.array([0.5, np.inf])})
     {'loss': [0.5, None]}
@@ -31,7 +31,7 @@ def jsonable(value: Any) -> Any:
 
 
 def dumps(value: Any) -> str:
-    """JSON text in ASCII, so that no terminal or file encoding can garble it."""
+    """Return JSON text in ASCII, so that no terminal or file encoding can garble it."""
     return json.dumps(jsonable(value), indent=2, allow_nan=False)
 
 

@@ -10,25 +10,28 @@ from seqgd.errors import InputError
 from seqgd.utils.text import listed
 
 Check = Callable[[str, Any], Any]
-"""From an option's name and the value given to the one form that is kept. Raises `InputError`."""
+"""A check takes an option's name and value, and returns its kept form or raises `InputError`."""
 
 
 @dataclass(frozen=True)
 class Option:
-    """`kind` is the type that the command line parses. A list is given there with commas."""
+    """How an option is checked and offered.
+
+    `kind` is the type that the command line parses. A list is given there with commas.
+    """
 
     check: Check | None
     help: str
     metavar: str | None = None
     kind: Any = str
     refused_by: Sequence[str] = ()
-    """Features that take only the default."""
+    """These features take only the option's default."""
     refused_if: Mapping[str, Callable[[Any], bool]] = field(default_factory=dict)
-    """Features that take only some values, each with a test of the settings that it refuses."""
+    """These features take only some values. Each has a test for the settings that it refuses."""
 
 
 def option(default: Any, *declaration: Any, **limits: Any) -> Any:
-    """A field with this default. The other arguments are those of `Option`."""
+    """Return a dataclass field with this default. The other arguments are those of `Option`."""
     return field(default=default, metadata={"option": Option(*declaration, **limits)})
 
 
@@ -44,7 +47,7 @@ def check_options(values: Any, options: Mapping[str, Option]) -> None:
 
 
 def whole_number(name: str, value: object, least: int, most: int) -> int:
-    """`value` read by its decimal digits, so that 1e30 is exactly 10³⁰ and not the nearest float.
+    """Read `value` by its decimal digits, so that 1e30 is 10³⁰ and not the nearest float.
 
     >>> whole_number("cycles", 1e30, 1, 10**100) == 10**30
     True

@@ -90,7 +90,7 @@ def _html_table(table: TextTable) -> str:
 
 
 def number(value: float | None, digits: int = 4) -> str:
-    """A measure for people to read, and a dash for one that is missing.
+    """Format a number for people to read, with a dash for one that is missing.
 
     >>> number(83474.2), number(2.07e-194), number(None)
     ('83,474', '2.07e-194', '–')
@@ -101,7 +101,7 @@ def number(value: float | None, digits: int = 4) -> str:
 
 
 def percent(share: float) -> str:
-    """Rounding never shows 100% while a row is wrong."""
+    """Format a share as a percentage, which never rounds up to 100%."""
     if math.isnan(share):
         return "–"
     return "100%" if share == 1 else f"{min(share, 0.9999):.2%}"
