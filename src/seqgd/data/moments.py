@@ -13,7 +13,10 @@ from seqgd.utils.threads import map_blocks, serial_blas
 
 @dataclass(frozen=True, eq=False)
 class Moments:
-    """`scatter` is Σ (x − mean)(x − mean)ᵀ, or just its diagonal. Centring keeps it accurate."""
+    """The count, mean and scatter of some rows.
+
+    `scatter` is Σ (x − mean)(x − mean)ᵀ, or just its diagonal. Centring keeps it accurate.
+    """
 
     count: float
     """The number of rows, or the sum of their weights."""

@@ -16,14 +16,14 @@ from seqgd.utils.threads import map_blocks, serial_blas
 
 MAX_WHITENED_COLUMNS = 10_000
 _WHITENING_FLOOR = 1e-4
-"""Added to every eigenvalue, as a share of the largest, so that noise is not blown up."""
+"""This share of the largest eigenvalue is added to each, so that noise is not blown up."""
 _MAX_UNINTERRUPTIBLE_COLUMNS = 2_000
-"""Ctrl-C waits for LAPACK, which takes a second or two at this width."""
+"""Wider data are whitened in a subprocess, since Ctrl-C would wait too long for LAPACK."""
 
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
-    """Training sees (x − centre) · factor. `factor` is one number a column, or a matrix."""
+    """Training sees (x − centre) · factor, where `factor` is a diagonal or a whole matrix."""
 
     kind: str = "none"
     centre: Floats | None = None
@@ -31,7 +31,7 @@ class Scaling:
 
     @classmethod
     def standard(cls, moments: Moments, *, centre: bool) -> "Scaling":
-        """Unit variance in every column that varies."""
+        """Return the scaling that gives unit variance to every column that varies."""
         _require_finite(moments)
         deviation = moments.deviation
         factor = 1 / np.where(deviation > 0, deviation, 1.0)
@@ -39,11 +39,12 @@ class Scaling:
 
     @classmethod
     def whitening(cls, moments: Moments) -> "Scaling":
-        """D⁻¹ V (Λ + ε λ_max)^(−1/2) Vᵀ, from the deviations D and the correlations V Λ Vᵀ.
+        """Return the scaling that makes the columns uncorrelated, each with unit variance.
 
-        On the covariance itself, the floor would erase every column in small units. The last Vᵀ
-        is a rotation, so it changes no prediction. It makes the matrix unique, where V alone has
-        arbitrary signs, and keeps each weight beside its own column.
+        Its factor is D⁻¹ V (Λ + ε λ_max)^(−1/2) Vᵀ, from the deviations D and the correlations
+        V Λ Vᵀ. On the covariance itself, the floor ε would erase every column in small units. The
+        last Vᵀ is a rotation, so it changes no prediction. It makes the matrix unique, where V
+        alone has arbitrary signs, and keeps each weight beside its own column.
         """
         _require_finite(moments)
         varies = moments.deviation > 0
@@ -51,11 +52,11 @@ class Scaling:
         correlation = moments.scatter * (varies * factor / moments.count)
         correlation *= (varies * factor)[:, None]
         quick = len(factor) <= _MAX_UNINTERRUPTIBLE_COLUMNS
-        root = _inverse_root(correlation) if quick else _inverse_root_apart(correlation)
+        root = _inverse_root(correlation) if quick else _inverse_root_in_subprocess(correlation)
         return cls("whiten", moments.mean, factor[:, None] * root)
 
     def apply(self, X: Matrix) -> Matrix:
-        """The rows as training sees them: X itself, or one float64 copy."""
+        """Return the rows as training sees them. That is X itself, or one float64 copy."""
         factor, centre = self.factor, 0.0 if self.centre is None else self.centre
         if factor is None:
             return X
@@ -73,7 +74,7 @@ class Scaling:
         return scaled
 
     def to_data_units(self, weights: Floats, intercept: bool) -> tuple[Floats, Floats]:
-        """Coefficients (outputs × columns) and intercepts that give the same scores on raw rows."""
+        """Return the coefficients and intercepts that give the same scores on unscaled rows."""
         coef = weights[:, : weights.shape[1] - intercept].copy()
         bias = weights[:, -1].copy() if intercept else np.zeros(len(weights))
         with serial_blas():
@@ -82,7 +83,7 @@ class Scaling:
             return coef, bias if self.centre is None else bias - coef @ self.centre
 
     def from_data_units(self, coef: Floats, bias: Floats) -> Floats:
-        """The inverse of `to_data_units`, with an intercept."""
+        """Return the weights, with an intercept, that `to_data_units` would turn into these."""
         with serial_blas():
             if self.centre is not None:
                 bias = bias + coef @ self.centre
@@ -101,8 +102,8 @@ def _inverse_root(correlation: Floats) -> Floats:
     return root
 
 
-def _inverse_root_apart(correlation: Floats) -> Floats:
-    """`_inverse_root` in a process of its own, which Ctrl-C can end in the middle of LAPACK."""
+def _inverse_root_in_subprocess(correlation: Floats) -> Floats:
+    """Run `_inverse_root` in a process of its own, which Ctrl-C can end in the middle of LAPACK."""
     program = (
         f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import _inverse_root, np;"
         "np.save(sys.argv[1], _inverse_root(np.load(sys.argv[1])))"

@@ -1,4 +1,4 @@
-"""What one file or task says of its columns: enough to settle an encoding, without its rows."""
+"""What one file or task says of its columns, which settles an encoding without its rows."""
 
 from __future__ import annotations
 
@@ -41,8 +41,9 @@ class ColumnSurvey:
     mass: float | None = None
     """The sum of the rows' weights, if they have any. `sums` are then weighted."""
     present_masses: tuple[float, ...] = ()
+    """The weight of the rows that have a value in each column, for weighted means."""
     level_masses: tuple[tuple[float, ...], ...] = ()
-    """With weights and means: the weight of each column's values, and that of each level."""
+    """The weight of the rows at each level. It too is kept only for weighted means."""
     keep_case: bool = False
     na: tuple[str, ...] = ()
 
@@ -73,20 +74,20 @@ class ColumnSurvey:
         return replace(survey, sums=sums, gaps=gaps)
 
     def present(self) -> Floats:
-        """For the means: each column's count of values, or the sum of their weights."""
+        """Return each column's number of values, or the sum of their weights."""
         if self.mass is None:
             return np.asarray(self.rows - np.array(self.gaps), dtype=float)
         return np.array(self.present_masses)
 
     def level_totals(self, column: int) -> Mapping[str, float]:
-        """For the means: each level's count of rows, or the sum of their weights."""
+        """Return each level's number of rows, or the sum of their weights."""
         if not self.level_masses:
             return self.levels[column]
         masses = self.level_masses[list(self.levels).index(column)]
         return dict(zip(self.levels[column], masses, strict=True))
 
     def to_json(self) -> dict[str, Any]:
-        # Lists, since the order of levels matters and a JSON writer may sort keys.
+        # The levels are stored as lists, since their order matters and a writer may sort keys.
         levels = [
             {"column": column, "levels": list(counts), "rows": list(counts.values())}
             for column, counts in self.levels.items()
@@ -127,7 +128,7 @@ class ColumnSurvey:
 
 
 def _column_totals(table: Table, weights: Floats | None) -> tuple[Floats, Ints, Floats]:
-    """For each column: the weighted sum of its values, its missing cells, its values' weight."""
+    """Return each column's weighted sum, its number of gaps, and the weight of its values."""
     cells, count = table.cells, table.count
     counts = np.ones(cells.shape[0]) if weights is None else weights
     if not table.dense:
@@ -136,7 +137,8 @@ def _column_totals(table: Table, weights: Floats | None) -> tuple[Floats, Ints, 
         gaps = np.bincount(cells.indices[absent], minlength=count)
         lost = np.bincount(cells.indices[absent], counts[absent], count)
         mass = cells.shape[0] if weights is None else weights.sum()
-        return totals.astype(float), gaps, np.maximum(mass - lost, 0.0) * (gaps < cells.shape[0])
+        present = np.where(gaps < cells.shape[0], np.maximum(mass - lost, 0.0), 0.0)
+        return totals.astype(float), gaps, present
     sums, gaps, present = np.zeros(count), np.zeros(count, dtype=np.int64), np.zeros(count)
     step = max(1, _BLOCK // count)
     for start in range(0, len(cells), step):

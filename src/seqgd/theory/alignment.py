@@ -1,4 +1,7 @@
-"""The alignments A± = (1/M) Σ_{p≠q} Σ_{i in p, j in q} max(±z_i·z_j, 0)."""
+"""The alignments, which measure how far different tasks' rows agree and conflict.
+
+They are A± = (1/M) Σ_{p≠q} Σ_{i in p, j in q} max(±z_i·z_j, 0), over tasks p and q.
+"""
 
 import numpy as np
 
@@ -8,14 +11,14 @@ from seqgd.utils.arrays import Floats, Ints, Matrix
 from seqgd.utils.threads import map_blocks
 
 MAX_EXACT_WORK = 1.5e10
-"""Pairs of rows from different tasks × (stored entries a row + 64)."""
+"""The work is the number of pairs of rows from different tasks, times a row's entries plus 64."""
 _BLOCK = 512
 _SAMPLES = 32
 _SAMPLE_ROWS = 768
 
 
 def measure_alignment(rows: SignedRows) -> Alignment:
-    """Exact up to `MAX_EXACT_WORK`; past it, the mean of seeded, unbiased estimates."""
+    """Return the alignments. Past `MAX_EXACT_WORK` they are means of seeded, unbiased estimates."""
     sizes = np.diff(rows.starts).astype(float)
     pairs = (sizes.sum() ** 2 - sizes @ sizes) / 2
     estimated = bool(pairs * (rows.row_entries + 64) > MAX_EXACT_WORK)
@@ -45,7 +48,7 @@ def measure_alignment(rows: SignedRows) -> Alignment:
 def _sample(
     rows: SignedRows, norms: Floats, random: np.random.Generator
 ) -> tuple[SignedRows, Ints]:
-    """Rows drawn from each task in proportion to their norms, and weighted to undo that.
+    """Draw rows from each task in proportion to their norms, and weight them to undo that.
 
     So every draw from a task has the same length, and a few huge rows cannot be missed.
     """
@@ -59,13 +62,16 @@ def _sample(
 
 
 def _sums(rows: SignedRows, index: Ints) -> Floats:
-    """2 × M × M: each pair's part of A⁺ and A⁻ from these rows. 2 × 1 × 1 if M is too large."""
+    """Return each pair of tasks' part of A⁺ and A⁻ from these rows, as 2 × M × M.
+
+    If there are too many tasks to list their pairs, it is only the totals, as 2 × 1 × 1.
+    """
     tasks = len(rows.matrices)
     paired = tasks <= MAX_PAIRED_TASKS
     blocks = [index[at : at + _BLOCK] for at in range(0, len(index), _BLOCK)]
 
     def strip(first: int) -> tuple[Ints, Floats]:
-        """One block against itself and all later ones; the earlier task of a pair is the row."""
+        """Sum one block against itself and all later ones. A pair's earlier task is the row."""
         left, mine = rows.take(blocks[first]), rows.owners(blocks[first])
         present = np.unique(mine) if paired else np.zeros(1, np.int64)
         part = np.zeros((2, len(present), tasks if paired else 1))
@@ -89,7 +95,7 @@ def _sums(rows: SignedRows, index: Ints) -> Floats:
 
 
 def _by_sign(left: Matrix, right: Matrix, mine: Ints, theirs: Ints) -> tuple[Floats, Floats]:
-    """max(±z_i·z_j, 0) where i's task comes before j's, and 0 elsewhere."""
+    """Return max(±z_i·z_j, 0) where row i's task comes before row j's, and 0 elsewhere."""
     products = dense(left @ right.T)
     if mine[-1] >= theirs[0]:
         products *= mine[:, None] < theirs

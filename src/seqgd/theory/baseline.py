@@ -13,7 +13,7 @@ from seqgd.utils.threads import serial_blas
 
 
 def sequential_max_margin(problem: Problem, order: Ints, start: Floats | None) -> Floats:
-    """The weights after each stage, stages × columns.
+    """Return the weights after each stage, as stages × columns.
 
     A stage moves to the nearest weights that give each row of its task a margin of 1 or more.
     """
@@ -35,12 +35,12 @@ def sequential_max_margin(problem: Problem, order: Ints, start: Floats | None) -
                         f"Sequential Max-Margin cannot project onto task {name!r}: {reason}. "
                         "Try `scale='standard'`."
                     ) from None
-                hint = (
-                    "" if problem.intercept else " An intercept (`intercept=True`) may make it so."
-                )
-                raise InputError(
+                message = (
                     "Sequential Max-Margin needs each task to be separable on its own, and task "
-                    f"{name!r} is not.{hint}"
-                ) from None
+                    f"{name!r} is not."
+                )
+                if not problem.intercept:
+                    message += " An intercept (`intercept=True`) may make it so."
+                raise InputError(message) from None
             weights = path[stage] = weights + found.weights
     return path

@@ -1,6 +1,6 @@
-"""The proofs of a regime, from the rows alone and with rounding allowed for.
+"""The proofs of a regime, which use the rows alone and allow for rounding.
 
-Each raises `Undecided` if its proof does not go through.
+Each function raises `Undecided` if its proof does not go through.
 """
 
 import numpy as np
@@ -19,6 +19,7 @@ TOO_CLOSE = (
 
 
 def verify_separable(rows: SignedRows, weights: Floats) -> str:
+    """Prove that `weights` separate every row, and return a sentence that says so."""
     margins, errors = rows.times(weights), rows.rounding(weights)
     if not (margins > errors).all():
         raise Undecided(TOO_CLOSE)
@@ -29,8 +30,12 @@ def verify_separable(rows: SignedRows, weights: Floats) -> str:
 
 
 def refuse_near_ties(rows: SignedRows, balanced: Ints, rank: int) -> None:
-    """Among many rows, what is dependent to rounding is redundant columns. Among barely more rows
-    than their rank it is a near tie, such as 1 against 1 + 2⁻⁵², and the last bits decide it."""
+    """Refuse to decide if a few `balanced` rows cancel only to within rounding.
+
+    Among many rows, dependence to within rounding means that columns are redundant. Among barely
+    more rows than their rank it means a near tie, such as 1 against 1 + 2⁻⁵², and the last bits
+    then decide the regime.
+    """
     if len(balanced) * rows.width > BLOCK_ENTRIES:
         return
     distinct = np.unique(dense(rows.take(balanced)), axis=0)
@@ -43,7 +48,7 @@ def verify_balanced(rows: SignedRows, core: Ints, span: Span, alpha: Floats | No
 
     Take α ≥ 1, given or found here, with a small residual r = Tᵀα. Some δ with ‖δ‖ ≤ ‖r‖ / σ_min(T)
     has Tᵀδ = −r, so if that bound is below 1, then α + δ is positive and cancels exactly. Only
-    w = 0 then has T w ≥ 0. Returns what the rows were shown to do, as a phrase.
+    w = 0 then has T w ≥ 0. The result is a phrase for what the rows were shown to do.
     """
     proof = (
         "cancel in a sum with positive coefficients, which stay positive when its rounding error "

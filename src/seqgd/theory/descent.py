@@ -25,13 +25,16 @@ from seqgd.theory.trajectory import Trajectory
 from seqgd.utils.arrays import Floats
 
 SLACK = 1.001
-"""Room for the error of a recorded loss, far above that of stepping or integrating."""
+"""This factor allows for a recorded loss's error. Stepping and integrating err far less."""
 _TINY = 1e-290
 
 
 @dataclass(frozen=True, eq=False)
 class Descent:
-    """Each method gives one value for each record, with inf or False where nothing is known."""
+    """The inequalities for one run.
+
+    Each method gives one value for each record, with inf or False where nothing is known.
+    """
 
     analysis: Analysis
     spec: TrainingSpec
@@ -49,23 +52,23 @@ class Descent:
         return np.maximum(SLACK * repeats * self.run.loss, _TINY)
 
     @cached_property
-    def _speed(self) -> float:
-        """ηKσ²."""
+    def _cycle_rate(self) -> float:
+        """The product ηKσ², which limits how much 1/L can rise in a cycle."""
         return self.spec.stage_step * self.analysis.sigma_max**2
 
-    def _unrest(self, loss: Floats) -> Floats:
-        """ε."""
+    def _epsilon(self, loss: Floats) -> Floats:
+        """Return ε = ηKσ³L/φ for each loss, or inf where the inequalities do not hold."""
         if self.spec.order == "random" or self.spec.damping > 1:
             return np.full(len(loss), np.inf)
         margins_at_once = 2 if self.max_margin.ndim > 1 else 1
-        return margins_at_once * self._speed * (self.analysis.sigma_max / self.margin) * loss
+        return margins_at_once * self._cycle_rate * (self.analysis.sigma_max / self.margin) * loss
 
     @cached_property
     def settled(self) -> NDArray[np.bool_]:
-        return self._unrest(self._weighted_loss) <= 1 / 6
+        return self._epsilon(self._weighted_loss) <= 1 / 6
 
     def loss_ceiling(self, earlier: int = 0) -> Floats:
-        """The most that the loss can be, `earlier` cycles before each record.
+        """Return the most that the loss can be, `earlier` cycles before each record.
 
         Ψ(L) = L + 2 ln L − 1/L is concave with slope ((1 + L)/L)², so it falls by ηKφ²/2 a cycle.
         """
@@ -83,20 +86,23 @@ class Descent:
         return np.where(np.isfinite(goal), SLACK * np.exp(high), np.inf)
 
     def forgetting_ceiling(self) -> Floats:
-        """|F| ≤ ηKσ²·L_peak², and a settled cycle peaks within 1.25 of its first loss."""
+        """Return the most that the forgetting F can be in size.
+
+        |F| ≤ ηKσ²·L_peak², and a settled cycle's loss peaks within 1.25 times its first value.
+        """
         before = self.loss_ceiling(earlier=1)
-        ceiling = self._speed * (1.25 * before) ** 2 + _TINY
-        return np.where(self._unrest(before) <= 1 / 6, ceiling, np.inf)
+        ceiling = self._cycle_rate * (1.25 * before) ** 2 + _TINY
+        return np.where(self._epsilon(before) <= 1 / 6, ceiling, np.inf)
 
     def too_fast(self) -> NDArray[np.bool_]:
-        """Whether 1/L rose by more than 2ηKσ² a cycle since the record before, a settled one."""
+        """Return whether 1/L rose by more than 2ηKσ² a cycle since a settled previous record."""
         loss = np.maximum(self.run.loss, _TINY)
         rise = 1 / self._weighted_loss[1:] - 1 / loss[:-1]
         known = self.settled[:-1] & (loss[:-1] > _TINY)
-        return np.append(False, known & (rise > 2 * self._speed * np.diff(self.run.cycle)))
+        return np.append(False, known & (rise > 2 * self._cycle_rate * np.diff(self.run.cycle)))
 
     def off_course(self) -> NDArray[np.bool_]:
-        """Whether the weights went further than their loss allows, or not as far as their margins.
+        """Return whether the weights moved more than the loss allows, or less than margins need.
 
         A settled run gains nearly as much margin for each unit it moves as ŵ itself would:
         ‖Δw‖ · φ(1 − 4ε)/(1 + L) ≤ Δ ln(1/L). That is what turns it toward ŵ. And since ŵ is a
@@ -108,7 +114,7 @@ class Descent:
         )
         along = weights @ self.max_margin.ravel() * self.margin**2
         wrong = along < self.run.min_margin - room
-        gain = self.margin * (1 - 4 * self._unrest(upper)) / (1 + upper)
+        gain = self.margin * (1 - 4 * self._epsilon(upper)) / (1 + upper)
         earlier = np.flatnonzero(self.settled[:-1])
         for later in (earlier + 1, np.full_like(earlier, len(weights) - 1)):
             loss = self.run.loss[later]

@@ -14,11 +14,17 @@ from seqgd.utils.arrays import Floats, Ints
 from seqgd.utils.threads import map_blocks
 
 Terms = Callable[[Floats], tuple[Floats, Floats, Floats]]
-"""From all the margins u to ℓ(u), −ℓ'(u) and ℓ''(u), each times its row's weight."""
+"""A function that turns all margins u into ℓ(u), −ℓ'(u) and ℓ''(u), times the rows' weights."""
+
+
+def exponential_terms(margins: Floats) -> tuple[Floats, Floats, Floats]:
+    """Return the `Terms` of the loss exp(−u), for which all three are the same."""
+    values = np.exp(-margins)
+    return values, values, values
 
 
 class JointLoss(ABC):
-    """L(w), where the margins are `rows.times(w)`."""
+    """The loss L(w) of all tasks together. Its methods take the margins, `rows.times(w)`."""
 
     rows: SignedRows
 
@@ -27,28 +33,28 @@ class JointLoss(ABC):
 
     @abstractmethod
     def slopes(self, margins: Floats) -> Floats:
-        """−∂L/∂u, so that ∇L is −`rows.combine` of it."""
+        """Return −∂L/∂u for each margin u. Then ∇L is minus `rows.combine` of these."""
 
     @abstractmethod
     def curved(self, margins: Floats, moves: Floats) -> Floats:
-        """∂²L/∂u² times the `moves` of the margins."""
+        """Return ∂²L/∂u² times the `moves` of the margins."""
 
     @abstractmethod
     def derivatives(self, margins: Floats) -> tuple[Floats, Floats]:
-        """−∇L and ∇²L, in the coordinates that `within` has set."""
+        """Return −∇L and ∇²L, in the coordinates that `within` has set."""
 
     @abstractmethod
     def within(self, basis: Floats) -> JointLoss:
-        """The same loss, in the coordinates of `expanded(basis)`."""
+        """Return the same loss in the coordinates of `expanded(basis)`."""
 
     def expanded(self, basis: Floats) -> Floats:
-        """A basis of the weights, from one of the columns."""
+        """Return the basis of the weights that corresponds to this `basis` of the columns."""
         return basis
 
 
 @dataclass(frozen=True, eq=False)
 class TwoClassLoss(JointLoss):
-    """Σ ℓ(z_i·w)."""
+    """The loss Σ ℓ(z_i·w) of two classes."""
 
     rows: SignedRows
     terms: Terms
@@ -78,7 +84,10 @@ class TwoClassLoss(JointLoss):
 
 @dataclass(frozen=True, eq=False)
 class SoftmaxLoss(JointLoss):
-    """Σ_i masses_i · ln(1 + Σ_c exp(−z_ic·w)). `features` are the x_i, in `within`'s basis."""
+    """The loss Σ_i masses_i · ln(1 + Σ_c exp(−z_ic·w)) of more than two classes.
+
+    `features` are the rows x_i, in the basis that `within` has set.
+    """
 
     rows: LiftedRows
     features: SignedRows
@@ -89,7 +98,7 @@ class SoftmaxLoss(JointLoss):
         return np.asarray(np.logaddexp.reduce(table, axis=1, initial=0.0))
 
     def _wrong(self, margins: Floats) -> Floats:
-        """Rows × (classes − 1): the probability of each wrong class."""
+        """Return the probability of each wrong class, as rows × (classes − 1)."""
         return np.exp(-margins.reshape(len(self.masses), -1) - self._losses(margins)[:, None])
 
     def value(self, margins: Floats) -> float:
@@ -141,10 +150,10 @@ class SoftmaxLoss(JointLoss):
 def _summed(
     of_block: Callable[[Ints], tuple[Floats, Floats]], rows: SignedRows, size: int
 ) -> tuple[Floats, Floats]:
-    """A vector and a square matrix of this `size`, added over blocks of the rows."""
+    """Add up, over blocks of the rows, the vector and the square matrix that `of_block` gives."""
     pull, hessian = np.zeros(size), np.zeros((size, size))
     blocks = rows.blocks(BLOCK_ENTRIES // (size + rows.row_entries) + 1)
-    for at in range(0, len(blocks), 8):  # A few at a time, since each returns a whole Hessian.
+    for at in range(0, len(blocks), 8):  # Each block returns a Hessian, so few are held.
         for block_pull, block_hessian in map_blocks(of_block, blocks[at : at + 8]):
             pull += block_pull
             hessian += block_hessian

@@ -1,5 +1,6 @@
-"""Several classes as two: a row z_ic = (e_y − e_c) ⊗ x_i for each row i and wrong class c.
+"""The lifted rows, which let the theory treat several classes as it treats two.
 
+There is a lifted row z_ic = (e_y − e_c) ⊗ x_i for each row i, of class y, and each wrong class c.
 Cross-entropy is then Σ_i ln(1 + Σ_c exp(−z_ic·w)), so the regime, ŵ and the forecasts are those
 of the lifted rows. They are never stored: products come from the scores, and blocks are built
 when they are asked for.
@@ -20,9 +21,10 @@ from seqgd.utils.blocks import weighted_sums
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LiftedRows(SignedRows):
-    """Row i has the `classes` − 1 lifted rows from i · (`classes` − 1) on, each with a factor.
+    """The lifted rows of all tasks, each with a factor of its own.
 
-    Weights are flat, class after class.
+    The `classes` − 1 lifted rows of row i are consecutive, and start at i · (`classes` − 1). The
+    weights are one flat vector, which holds one class after another.
     """
 
     targets: Ints
@@ -35,12 +37,12 @@ class LiftedRows(SignedRows):
 
     @cached_property
     def rivals(self) -> Ints:
-        """Rows × (classes − 1): the wrong class of each lifted row."""
+        """The wrong class of each lifted row, as rows × (classes − 1)."""
         return (self.targets[:, None] + np.arange(1, self.classes)) % self.classes
 
     @property
     def contrasts(self) -> Floats:
-        """Classes × (classes − 1): an orthonormal basis of the span of the e_y − e_c."""
+        """An orthonormal basis of the span of the vectors e_y − e_c, as classes × (classes − 1)."""
         return np.asarray(linalg.helmert(self.classes).T)
 
     @property
@@ -56,13 +58,13 @@ class LiftedRows(SignedRows):
         return 2 * self.features.row_entries
 
     def by_class(self, values: Floats) -> Floats:
-        """Rows × classes, from a value for each lifted row. A row's own class gets zero."""
+        """Arrange a value for each lifted row as rows × classes. A row's own class gets zero."""
         table = np.zeros((len(self.targets), self.classes), values.dtype)
         np.put_along_axis(table, self.rivals, values.reshape(self.rivals.shape), axis=1)
         return table
 
     def residuals(self, amounts: Floats) -> Floats:
-        """Rows × classes: Σ_c amounts_ic (e_y − e_c)."""
+        """Return Σ_c amounts_ic (e_y − e_c) for each row i, as rows × classes."""
         table = -self.by_class(amounts)
         table[np.arange(len(table)), self.targets] = -table.sum(axis=1)
         return table
@@ -93,7 +95,7 @@ class LiftedRows(SignedRows):
         ]
 
     def take(self, index: Ints) -> Matrix:
-        """As CSR, since a lifted row is zero outside two classes."""
+        """Return these lifted rows. Without a basis they are sparse, as each has two classes."""
         row, width = index // (self.classes - 1), self.features.width
         distinct, repeats = np.unique(row, return_inverse=True)
         X = sparse.csr_array(self.features.take(distinct))[repeats]

@@ -11,27 +11,27 @@ from seqgd.theory.span import Span
 from seqgd.utils.arrays import Floats
 
 _FLAT = "the loss is too flat around its minimizer for float64 to locate it"
-_LEAST_ROOT = 1e-100
-"""Of μ. Below it, a squared distance to w⋆ or a step c/μ could overflow."""
+_MIN_SQRT_CURVATURE = 1e-100
+"""This is the smallest √μ at which no squared distance to w⋆, and no step c/μ, can overflow."""
 
 
 @dataclass(frozen=True, eq=False)
 class Minimum:
-    """w⋆, an estimate of its error, the loss there, and ‖∇L_m(w⋆)‖ for each task."""
+    """The minimizer w⋆, an estimate of its error, the loss there, and each task's ‖∇L_m(w⋆)‖."""
 
     weights: Floats
     resolution: float
     loss: float
     gradient_norms: Floats
     inverse_root: Floats
-    """R, where RᵀR inverts ∇²L(w⋆) within the span of the rows."""
+    """The matrix R for which RᵀR inverts ∇²L(w⋆) within the span of the rows."""
     mu: float | None
-    """The Hessian's smallest eigenvalue there; None if every row is zero."""
+    """The Hessian's smallest eigenvalue within that span, or None if every row is zero."""
     largest_curvature: float
 
 
 def find_minimum(joint: JointLoss, span: Span) -> Minimum:
-    """The shortest minimizer for non-separable rows. `span` is that of the rows x_i."""
+    """Return the shortest minimizer for non-separable rows. `span` is that of the rows x_i."""
     rows = joint.rows
     weights, inverse_root = np.zeros(rows.width), np.zeros((0, rows.width))
     resolution, mu, largest = 0.0, None, 0.0
@@ -44,7 +44,7 @@ def find_minimum(joint: JointLoss, span: Span) -> Minimum:
         resolution = norm(basis @ step) + 4 * EPS * norm(weights)
         # The largest eigenvalue of the inverse stays accurate when columns differ in scale.
         inverse_root = linalg.solve_triangular(factor, basis.T, lower=True)
-        if not np.abs(inverse_root).max() < 1 / _LEAST_ROOT:
+        if not np.abs(inverse_root).max() < 1 / _MIN_SQRT_CURVATURE:
             raise Undecided("a column is too small for float64 (`scale='standard'` helps)")
         values = linalg.svdvals(inverse_root)
         mu, largest = float(values[0] ** -2), float(max(values[-1], 1e-150) ** -2)
@@ -59,7 +59,8 @@ def newton(
 ) -> tuple[Floats, Floats, Floats]:
     """Minimise L(c) + linear·c + ½ Σ decay_j c_j² from c = 0. It must be strictly convex.
 
-    Returns c, the last step, which measures its error, and the Hessian's Cholesky factor.
+    It returns three things: c; the last step, whose size measures the error of c; and the
+    Hessian's Cholesky factor.
     """
     rows = joint.rows
 

@@ -19,17 +19,20 @@ from seqgd.utils.arrays import Floats
 
 @dataclass(frozen=True, eq=False)
 class Partition:
-    """`settling` and `growing` have orthonormal columns, which together span the rows."""
+    """The rows that can be separated, and the directions in which the weights settle and grow.
+
+    `settling` and `growing` have orthonormal columns, which together span the rows.
+    """
 
     separable: NDArray[np.bool_]
-    """For each row; past two classes, for each row and wrong class."""
+    """Whether each row can be separated. Past two classes, this is of the lifted rows."""
     settling: Floats
-    """A basis of S."""
+    """A basis of S, the span of the rows that cannot be separated."""
     growing: Floats
 
 
 def split_span(finding: Finding) -> tuple[Floats, Floats]:
-    """Orthonormal bases of S, and of the rest of the span of the rows."""
+    """Return orthonormal bases of S, and of the rest of the span of the rows."""
     assert finding.span is not None
     assert finding.balanced_span is not None
     whole, settling = finding.span.frame, finding.balanced_span.frame
@@ -37,7 +40,7 @@ def split_span(finding: Finding) -> tuple[Floats, Floats]:
 
 
 def drift_direction(rows: SignedRows, separable: NDArray[np.bool_], growing: Floats) -> Floats:
-    """û: the shortest weights that give each separable row a margin of 1, and the rest none."""
+    """Return û, the shortest weights that give separable rows a margin of 1, and the rest 0."""
     projected, floors = rows.scaled(separable).within(growing), separable.astype(float)
     found = project(projected, floors)
     verify_optimal(projected, floors, found)

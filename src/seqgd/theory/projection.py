@@ -16,7 +16,7 @@ from seqgd.utils.arrays import Floats, Ints, Matrix
 
 MAX_WORKING_ROWS = 3000
 MAX_WORK = 1e11
-"""The sum, over rounds, of rows × rank² given to the solver."""
+"""The work is the sum, over all rounds, of rows × rank² of what the solver is given."""
 _MAX_ROUNDS = 500
 _BATCH = 200
 _ROUNDING = "rounding errors are as large as the margin"
@@ -24,7 +24,7 @@ _ROUNDING = "rounding errors are as large as the margin"
 
 @dataclass(frozen=True, eq=False)
 class Projection:
-    """weights = Σ multipliers[k] · z[active[k]], over linearly independent rows."""
+    """A solution, whose weights are Σ multipliers[k] · z[active[k]] over independent rows."""
 
     weights: Floats
     active: Ints
@@ -40,14 +40,14 @@ class Blocked(Undecided):
 
 
 def project(rows: SignedRows, floors: Floats) -> Projection:
-    """Solve the problem, or raise `Blocked` or `Undecided`."""
+    """Return the shortest w with Z w ≥ `floors`, or raise `Blocked` or `Undecided`."""
     found = Projection(np.zeros(rows.width), np.zeros(0, np.int64), np.zeros(0))
     working, length, work = found.active, 0.0, 0.0
     tolerance = 1e-13 * max(1.0, floors.max())
     slack = -floors
     for _ in range(_MAX_ROUNDS):
         slack[working] = 0.0
-        fresh = _worst(slack, tolerance, max(_BATCH, len(found.active)))
+        fresh = _most_violated(slack, tolerance, max(_BATCH, len(found.active)))
         if not len(fresh):
             return found
         previous, length = length, float(np.linalg.norm(found.weights))
@@ -62,8 +62,11 @@ def project(rows: SignedRows, floors: Floats) -> Projection:
     raise Undecided(f"the max-margin solver did not finish in {_MAX_ROUNDS} rounds")
 
 
-def _worst(slack: Floats, tolerance: float, count: int) -> Ints:
-    """The most violated rows. Ties, often duplicates, come last and from all over the data."""
+def _most_violated(slack: Floats, tolerance: float, count: int) -> Ints:
+    """Return the `count` most violated rows.
+
+    Rows that tie with another are often duplicates, so they come last, and in a random order.
+    """
     violated = np.flatnonzero(slack < -tolerance)
     if len(violated) <= count:
         return violated
@@ -74,7 +77,7 @@ def _worst(slack: Floats, tolerance: float, count: int) -> Ints:
 
 
 def _solve(block: Matrix, floors: Floats, index: Ints, length: float) -> tuple[Projection, float]:
-    """The answer for a working set, and the error of its margins. `length` estimates ‖w‖."""
+    """Return the solution for a working set, and its margins' error. `length` estimates ‖w‖."""
     norms = row_norms(block)
     if not norms.all():
         raise Blocked(index[norms == 0])
@@ -97,7 +100,7 @@ def _solve(block: Matrix, floors: Floats, index: Ints, length: float) -> tuple[P
 
 
 def nonnegative_least_squares(system: Floats, goal: Floats) -> Floats:
-    """The u ≥ 0 that minimises ‖system · u − goal‖.
+    """Return the u ≥ 0 that minimises ‖system · u − goal‖.
 
     On exact ties, as in data of small whole numbers, SciPy's solver now and then stops at a wrong
     answer without notice. Rescaling the columns poses the same problem without the ties.
@@ -118,9 +121,10 @@ def nonnegative_least_squares(system: Floats, goal: Floats) -> Floats:
 
 
 def _polish(active: Floats, floors: Floats) -> tuple[Floats, Floats]:
-    """The shortest w with active · w = floors, and its multipliers. NaN if the rows are dependent.
+    """Return the shortest w with active · w = floors, and its multipliers.
 
-    The solver's own w is a difference of large terms, and loses twice as many digits as this.
+    Both are NaN if the rows are dependent. The least-squares solver's own w is a difference of
+    large terms, and loses twice as many digits as this one.
     """
     by_size = np.argsort(-np.abs(active).max(axis=0), kind="stable")
     frame, triangle, order = linalg.qr(active.T[by_size], mode="economic", pivoting=True)

@@ -19,7 +19,7 @@ from seqgd.theory.certificates import (
     verify_partial,
     verify_separable,
 )
-from seqgd.theory.joint import TwoClassLoss
+from seqgd.theory.joint import TwoClassLoss, exponential_terms
 from seqgd.theory.minimizer import newton
 from seqgd.theory.projection import (
     Blocked,
@@ -40,27 +40,30 @@ from seqgd.theory.span import Span, find_span
 from seqgd.utils.arrays import Floats, Ints
 
 _MAX_SEARCH_WORK = 2e11
-_SMALL = 2e7
-"""Rows × columns², up to which Newton's method costs less than loading the other solvers."""
+_MAX_NEWTON_WORK = 2e7
+"""Up to this value of rows × columns², Newton's method costs less than loading other solvers."""
 
 
 @dataclass(frozen=True, eq=False)
 class Finding:
-    """The regime. `certificate` says what was verified, or is a phrase for why nothing was."""
+    """The regime of some rows. `certificate` says what was verified, or why nothing could be."""
 
     regime: str
     certificate: str
     separable: NDArray[np.bool_] | None = None
     max_margin: Projection | None = None
     span: Span | None = None
-    """Of all the rows, unless they are separable."""
+    """The span of all the rows. It is None if they are separable."""
     balanced_span: Span | None = None
-    """Of the rows that cannot be separated, if they are partly separable."""
+    """The span of the rows that cannot be separated. It is set only if some others can be."""
 
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """The search's proposal. `core` is a few balanced rows that span all the balanced ones."""
+    """A proposal, not yet proved, of which rows are separable.
+
+    `witness` separates those. `core` is a few balanced rows that span all the balanced ones.
+    """
 
     separable: NDArray[np.bool_]
     core: Ints
@@ -68,8 +71,8 @@ class Split:
 
 
 def classify(rows: SignedRows) -> Finding:
-    """The regime of these rows and, if they are separable, ŵ where float64 can verify it."""
-    if rows.width < rows.count <= _SMALL / (rows.width + 10) ** 2:
+    """Return the regime of these rows, with ŵ if they are separable and float64 can verify it."""
+    if rows.width < rows.count <= _MAX_NEWTON_WORK / (rows.width + 10) ** 2:
         with suppress(Undecided):
             return _classify_by_minimizer(rows)
     everything, ones = np.ones(rows.count, dtype=bool), np.ones(rows.count)
@@ -86,13 +89,16 @@ def classify(rows: SignedRows) -> Finding:
 
 
 def _classify_by_minimizer(rows: SignedRows) -> Finding:
-    """At a minimizer of Σ exp(−z_i·w), its terms are coefficients that cancel the rows."""
+    """Prove the rows non-separable by minimising Σ exp(−z_i·w).
+
+    At the minimizer, the terms of that sum are positive coefficients with which the rows cancel.
+    """
     span, everything = find_span(rows), np.arange(rows.count)
     if not span.rank:
         raise Undecided("every row is zero")
     refuse_near_ties(rows, everything, span.rank)
     scaled = rows.scaled(span.row_scales)
-    joint = TwoClassLoss(scaled.within(span.basis), lambda u: (it := np.exp(-u), it, it))
+    joint = TwoClassLoss(scaled.within(span.basis), exponential_terms)
     margins = joint.rows.times(newton(joint, rounds=12)[0])
     # Powers of two go into the rows, where they are exact.
     halves, powers = np.frexp(np.exp(-margins.clip(max=700.0)))
@@ -114,7 +120,10 @@ def _classify_without_margin(rows: SignedRows, failure: Undecided) -> Finding:
 
 
 def _fit_hinge(rows: SignedRows) -> Floats:
-    """Weights that may separate rows too many for the other solvers. It needs only products."""
+    """Return weights that may separate the rows, by minimising a squared hinge loss.
+
+    This needs only products with the rows, so it serves where they are too many for other solvers.
+    """
     from scipy.optimize import minimize
 
     if rows.width > DENSE_ENTRIES // 20:
@@ -134,7 +143,7 @@ def _fit_hinge(rows: SignedRows) -> Floats:
 
 
 def _classify_in_span(rows: SignedRows) -> Finding:
-    """The regime is the same in any coordinates, so search in those that are best conditioned."""
+    """Find the regime in the best-conditioned coordinates, since it is the same in all."""
     span = find_span(rows)
     noise = EPS * span.values[0] / span.values[-1] if span.rank else 0.0
     tolerance = min(max(1e-9, 100 * noise), 1e-3)

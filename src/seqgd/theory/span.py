@@ -12,14 +12,16 @@ from seqgd.utils.arrays import Floats
 
 MAX_RANK = 2000
 MAX_WORK = 5e10
-"""rows × columns × the smaller of the two."""
+"""The work of a factorisation is rows × columns × the smaller of the two."""
 _MAX_SCALE = 1e270
-"""Of a column. Past it, `Span.basis` and its products could overflow."""
+"""With a column's scale larger than this, `Span.basis` and its products could overflow."""
 
 
 @dataclass(frozen=True, eq=False)
 class Span:
-    """diag(row_scales) · Z · diag(column_scales) = U · diag(values) · directionsᵀ.
+    """The span of the signed rows Z, as a singular value decomposition of the scaled rows:
+
+        diag(row_scales) · Z · diag(column_scales) = U · diag(values) · directionsᵀ
 
     The scales are powers of two, so applying them is exact. Singular values no larger than the
     rounding error of the entries are left out: such columns count as dependent.
@@ -36,12 +38,12 @@ class Span:
 
     @property
     def basis(self) -> Floats:
-        """columns × rank: coordinates in which the scaled rows are U, which is orthonormal."""
+        """The coordinates in which the scaled rows are the orthonormal U, as columns × rank."""
         return self.column_scales[:, None] * self.directions / self.values
 
     @cached_property
     def frame(self) -> Floats:
-        """columns × rank: an orthonormal basis of the span, in the columns' own units."""
+        """An orthonormal basis of the span in the columns' own units, as columns × rank."""
         used, frame = np.flatnonzero(self.column_scales), np.zeros(self.directions.shape)
         if self.rank == len(used):
             frame[used, range(self.rank)] = 1.0
@@ -52,12 +54,12 @@ class Span:
         return frame
 
     def inside(self, weights: Floats) -> Floats:
-        """The orthogonal projection of a vector, or of each column of a matrix, onto the span."""
+        """Project a vector, or each column of a matrix, orthogonally onto the span."""
         return self.frame @ (self.frame.T @ weights)
 
 
 def find_span(rows: SignedRows) -> Span:
-    """By a QR factorisation taken block by block, then the SVD of its triangle."""
+    """Return the rows' span, from a QR factorisation by blocks and the SVD of its triangle."""
     if isinstance(rows, LiftedRows) and rows.factors.all():
         return _lifted_span(rows)
     side = require_factorable(rows.count, rows.width)
@@ -90,7 +92,7 @@ def find_span(rows: SignedRows) -> Span:
 
 
 def require_factorable(count: int, width: int) -> int:
-    """The smaller of the two, if a matrix of this shape is within the limits."""
+    """Return the smaller side of a matrix of this shape, or raise if it is past the limits."""
     side = min(count, width)
     if side > MAX_RANK or side * width > DENSE_ENTRIES or count * width * side > MAX_WORK:
         raise Undecided(f"{count:,} rows of {width:,} columns are too many to factorise")
@@ -98,7 +100,11 @@ def require_factorable(count: int, width: int) -> int:
 
 
 def _lifted_span(rows: LiftedRows) -> Span:
-    """The lifted rows of x span all contrasts ⊗ x. U is orthonormal to a factor of √classes."""
+    """Return the span of lifted rows from that of the rows x, which is far cheaper.
+
+    The lifted rows of x span every contrast ⊗ x. Here U is orthonormal only to within a factor
+    of √classes.
+    """
     rivals = rows.classes - 1
     require_factorable(rows.count, rows.width)
     span = find_span(rows.features)
@@ -111,7 +117,10 @@ def _lifted_span(rows: LiftedRows) -> Span:
 
 
 def exact_rank_at_least(matrix: Floats) -> int:
-    """The rank of the exact values modulo the prime 2³¹ − 1: a lower bound, nearly always tight."""
+    """Return the rank of the exact values modulo the prime 2³¹ − 1.
+
+    That is a lower bound on their true rank, and nearly always equal to it.
+    """
     prime = 2**31 - 1
     fractions, exponents = np.frexp(matrix)
     rest = (np.ldexp(fractions, 53).astype(np.int64) % prime << exponents % 31) % prime
@@ -128,5 +137,5 @@ def _triangle(block: Floats) -> Floats:
 
 
 def _inverse_power_of_two(sizes: Floats) -> Floats:
-    """About 1 / sizes, and 0 for 0."""
+    """Return a power of two near 1 / size for each size, and 0 for a size of 0."""
     return np.where(sizes > 0, np.ldexp(1.0, -np.maximum(np.frexp(sizes)[1], -1000)), 0.0)

@@ -29,28 +29,30 @@ _SHARE_OF_BOUND = 0.9
 def step_size_bounds(
     problem: Problem, loss: MarginLoss, margin: float, steps: int
 ) -> StepSizeBounds:
-    """φ² / (4Kβσ³(Mφ + σ)) for cyclic order, and 2φ² / (βσ⁴) for random order."""
+    """Return the bounds φ² / (4Kβσ³(Mφ + σ)) for cyclic order and 2φ² / (βσ⁴) for random order."""
     ratio = margin / problem.sigma_max
     unit = ratio * ratio / (loss.smoothness * problem.sigma_max * problem.sigma_max)
     return StepSizeBounds(unit / (4 * steps * (len(problem.names) * ratio + 1)), 2 * unit)
 
 
 def bound_for_order(bounds: StepSizeBounds, spec: TrainingSpec, tasks: int) -> float | None:
-    """The bound for this run's order, if the paper has one."""
+    """Return the bound for this run's order, or None if the paper has none."""
     if spec.order == "random":
         return bounds.random
     return bounds.cyclic if spec.is_cyclic(tasks) else None
 
 
 def smoothness_and_heterogeneity(problem: Problem, loss: MarginLoss) -> tuple[float, float]:
-    """B = Σ β_m and V⋆ = Σ ‖∇L_m(w⋆)‖² / β_m."""
+    """Return the smoothness B = Σ β_m and the heterogeneity V⋆ = Σ ‖∇L_m(w⋆)‖² / β_m."""
     sigmas, ratios = problem.task_sigmas, problem.gradient_ratios(loss)
-    beta = (not problem.is_binary and loss.softmax_smoothness) or loss.smoothness
+    beta = loss.smoothness
+    if not problem.is_binary and loss.softmax_smoothness:
+        beta = loss.softmax_smoothness
     return float(beta * sigmas @ sigmas), float(ratios @ ratios / beta)
 
 
 def nearest_minimizer(problem: Problem, spec: TrainingSpec) -> Floats:
-    """w⋆ plus the part of the start outside the span of the rows, which training never changes."""
+    """Return w⋆ plus the start's part outside the rows' span, which training never changes."""
     weights, span = problem.minimum(spec.loss).weights, problem.finding.span
     if spec.start is None or span is None:
         return weights
@@ -59,8 +61,12 @@ def nearest_minimizer(problem: Problem, spec: TrainingSpec) -> Floats:
 
 
 def horizon_step_sizes(problem: Problem, spec: TrainingSpec) -> HorizonStepSizes | None:
-    """min{1 / (2√2KB), c/(μKJ) · ln(J² max{1, ‖w₀ − w⋆‖²μ³ / (B²V⋆)})}; as printed, μ is missing
-    from c/(μKJ). None without a horizon J > 1, or if every row is zero."""
+    """Return the step sizes for non-separable tasks and a horizon of J cycles.
+
+    The step is min{1 / (2√2KB), c/(μKJ) · ln(J² max{1, ‖w₀ − w⋆‖²μ³ / (B²V⋆)})}. The authors'
+    slides print it without the μ in c/(μKJ), and that form is returned too. The result is None
+    unless J > 1, and if every row is zero.
+    """
     mu, steps, cycles = problem.minimum(spec.loss).mu, spec.steps, spec.cycles
     if mu is None or steps is None or cycles is None or cycles < 2:
         return None
@@ -81,7 +87,7 @@ def _distance_to_go(problem: Problem, spec: TrainingSpec) -> float:
 
 
 def theory_step_size(problem: Problem, spec: TrainingSpec) -> float:
-    """The step that `spec.step_rule` names: 0.9 of the bound, or the horizon rule."""
+    """Return the step that `spec.step_rule` names: 0.9 of the bound, or the horizon's step."""
     problem.require_two_classes(f"`step_size={spec.step_rule!r}`")
     try:
         return _certified_step(problem, spec)
@@ -124,7 +130,7 @@ def _certified_step(problem: Problem, spec: TrainingSpec) -> float:
 
 
 def slow_step_warning(problem: Problem, spec: TrainingSpec) -> str | None:
-    """What to tell a user whose certified step is too small to get anywhere in the cycles asked.
+    """Return a warning if the certified step is too small to get anywhere in the cycles asked.
 
     The loss is convex, so to first order it falls by at most ηKJ‖∇L(w₀)‖² in J cycles.
     """

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, sparse
 
-from seqgd.theory.joint import TwoClassLoss
+from seqgd.theory.joint import TwoClassLoss, exponential_terms
 from seqgd.theory.minimizer import newton
 from seqgd.theory.projection import MAX_WORKING_ROWS, Projection
 from seqgd.theory.regime import split_rows
@@ -32,7 +32,7 @@ _NEGLIGIBLE = 1e-10
 
 @dataclass(frozen=True, eq=False)
 class Support:
-    """The rows with z·ŵ = 1, their multipliers, and v_m = Σ α_i z_i for each task, as rows."""
+    """The rows with z·ŵ = 1 and their multipliers α. Row m of `pulls` is task m's Σ α_i z_i."""
 
     index: Ints
     multipliers: Floats
@@ -45,7 +45,7 @@ class Support:
 
 
 def find_support(rows: SignedRows, found: Projection, visits: Floats) -> Support:
-    """`visits` has r_m ≥ 1 for each task."""
+    """Return the support of the solution `found`. `visits` has each task's stages in a cycle."""
     tolerance = 1e-9 + dot_error(rows.take(found.active), found.weights).max()
     index = np.union1d(np.flatnonzero(rows.times(found.weights) <= 1 + tolerance), found.active)
     side = min(len(index), rows.width)
@@ -64,7 +64,7 @@ def find_support(rows: SignedRows, found: Projection, visits: Floats) -> Support
 
 
 def _greatest_entropy(block: Matrix, known: Floats, visits: Floats) -> Floats:
-    """Among α ≥ 0 with blockᵀα = blockᵀknown, the one of the form visits · exp(−block · v)."""
+    """Return the α ≥ 0 with blockᵀα = blockᵀknown that has the form visits · exp(−block · v)."""
     live = _can_be_positive(_column_space(block), known)
     frame = _column_space(block[np.flatnonzero(live)])
     if frame.shape[1] == len(frame):
@@ -72,7 +72,7 @@ def _greatest_entropy(block: Matrix, known: Floats, visits: Floats) -> Floats:
     # The vector of ones is block · ŵ, so a common factor of α is absorbed by v.
     scale = known.sum() / visits[live].sum()
     offsets = np.log(visits[live])
-    joint = TwoClassLoss(SignedRows.of(frame), lambda u: (it := np.exp(offsets - u), it, it))
+    joint = TwoClassLoss(SignedRows.of(frame), lambda u: exponential_terms(u - offsets))
     point = newton(joint, known[live] @ frame / scale)[0]
     multipliers = np.zeros(len(known))
     multipliers[live] = scale * np.exp(offsets - frame @ point)
@@ -80,14 +80,14 @@ def _greatest_entropy(block: Matrix, known: Floats, visits: Floats) -> Floats:
 
 
 def _can_be_positive(frame: Floats, known: Floats) -> NDArray[np.bool_]:
-    """The rows with α > 0 in some solution: those that are balanced once −ŵ joins them."""
+    """Mark the rows with α > 0 in some solution. They are those balanced once −ŵ joins them."""
     target = known @ frame
     joined = SignedRows.of(np.vstack([frame, -target / norm(target)]))
     return ~split_rows(joined, 1e-9).separable[:-1] | (known > 0)
 
 
 def _column_space(block: Matrix) -> Floats:
-    """An orthonormal basis of {block · v}, whatever the units of the columns."""
+    """Return an orthonormal basis of the vectors block · v, whatever the columns' units."""
     sizes = dense(abs(block).max(axis=0)).ravel()
     scaled = block @ sparse.diags_array(1 / np.where(sizes > 0, sizes, 1.0))
     return np.asarray(linalg.orth(compress(scaled)[0], rcond=1e-12))
