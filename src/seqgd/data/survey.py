@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from seqgd.data.table import Table
+from seqgd.data.table import NO_ORDERS, DeclaredOrders, Table
 from seqgd.utils.arrays import Floats, Ints
 from seqgd.utils.documents import parse, require
 from seqgd.utils.jsonable import jsonable
@@ -27,6 +27,7 @@ class ColumnSurvey:
     """
 
     LATER_FIELDS_FROM = "mass"
+    FORMAT_3_FIELDS = ("column_na", "orders")
 
     source: str
     rows: int
@@ -46,6 +47,9 @@ class ColumnSurvey:
     """The weight of the rows at each level. It too is kept only for weighted means."""
     keep_case: bool = False
     na: tuple[str, ...] = ()
+    column_na: tuple[tuple[int, str], ...] = ()
+    """Each pair holds a column's position and a code that marks a missing value in that column."""
+    orders: DeclaredOrders = NO_ORDERS
 
     @classmethod
     def of(cls, table: Table, *, means: bool, weights: Floats | None = None) -> ColumnSurvey:
@@ -64,6 +68,7 @@ class ColumnSurvey:
         survey = cls(
             table.place.source, rows, count, table.names, levels, numbered=table.numbered, mass=mass
         )
+        survey = replace(survey, orders=table.orders)
         if not means:
             return survey
         table.check(allow_missing=True)
@@ -116,6 +121,8 @@ class ColumnSurvey:
             and 0 <= self.count <= MAX_COLUMNS + 1
             and (self.names is None or len(self.names) == len(set(self.names)) == self.count)
             and all(0 <= column < self.count for column in self.levels)
+            and all(0 <= column < self.count for column, _ in self.column_na)
+            and all(column in self.levels for column, _ in self.orders.columns)
             and all(0 <= tally <= self.rows for tally in tallies)
             and (self.sums is None or len(self.sums) == len(self.gaps) == self.count)
             and bool(np.isfinite(self.sums or ()).all())

@@ -13,10 +13,10 @@ from seqgd.data.disagreement import MAX_COLUMNS
 from seqgd.data.files.options import READING, ReadOptions
 from seqgd.data.labels import Label, sorted_labels
 from seqgd.errors import InputError, SeqgdWarning
-from seqgd.relay.api import _path as as_path
 from seqgd.relay.characteristics import characteristics
 from seqgd.relay.contents import UNKNOWN, contents
 from seqgd.relay.file import RelayFile
+from seqgd.relay.options import as_path
 from seqgd.relay.pooling import PooledSurveys, disagreements, require_distinct_names, shared_labels
 from seqgd.relay.results import Result
 from seqgd.relay.site import Site

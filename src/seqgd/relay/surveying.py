@@ -16,12 +16,10 @@ from seqgd.data.labels import Label, sorted_labels
 from seqgd.errors import InputError, SeqgdWarning
 from seqgd.relay import file as relay_file
 from seqgd.relay import label_moments
-from seqgd.relay.api import _known as known_options
-from seqgd.relay.api import _path as as_path
 from seqgd.relay.disclosure import as_surveyed, first_few, small_groups
 from seqgd.relay.isolation import isolated_rows
 from seqgd.relay.label_moments import diagonal_only, moments_of
-from seqgd.relay.options import SITE_READING
+from seqgd.relay.options import SITE_READING, as_path, known_options
 from seqgd.relay.results import Result
 from seqgd.relay.site import Site, fingerprint, site_name
 from seqgd.relay.surveys import Survey, fits_whole

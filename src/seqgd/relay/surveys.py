@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -40,13 +39,6 @@ class Survey:
     sigmas: tuple[float, ...] = ()
     by_label: tuple[Moments, ...] = ()
     """The moments of each label's rows, in the order of `labels`. Release 1.0 took none."""
-
-    @classmethod
-    def take(cls, file: Any, name: str) -> "Survey":
-        from seqgd.relay.site import fingerprint
-        from seqgd.relay.surveying import _take
-
-        return _take(file, name, Site(file.options, fingerprint(file)))
 
     @property
     def full(self) -> bool:
