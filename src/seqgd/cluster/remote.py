@@ -13,6 +13,7 @@ from seqgd.cluster import shards
 from seqgd.cluster.connection import Connection
 from seqgd.cluster.objective import RemoteObjective
 from seqgd.cluster.placement import Layer, Placement
+from seqgd.data.disagreement import Profile, warn_of_levels, warn_of_positive
 from seqgd.data.encoding import Encoding
 from seqgd.data.files.options import ReadOptions, Source
 from seqgd.data.files.reader import check_ignored, shared_task_names
@@ -38,6 +39,7 @@ class RemoteSource:
 
     source: Source | None
     encoding: Encoding
+    profiles: Sequence[Profile] = ()
 
     def __init__(
         self,
@@ -85,6 +87,9 @@ class RemoteSource:
             check_ignored(outlines)
         self.source = self._source = Source.of(paths, options, outlines)
         shared = self.encoding = encoding or merge_surveys(surveys, reference=options.reference)
+        if encoding is None and len(paths) > 1:
+            self.profiles = self._placement.each(parsed, self._all, (Profile.of_file,))
+            warn_of_levels(self.profiles)
         names = shared_task_names(outlines)
         encoded = Layer(lambda file: (shards.encode, shared, names[file]), parsed)
         self._placement.start(encoded)
@@ -92,6 +97,7 @@ class RemoteSource:
         return encoded
 
     def classes(self, positive: Sequence[Label] | None) -> Classes:
+        warn_of_positive(self.profiles, positive)
         labels = (each.labels for each in self._digests)
         return Classes.resolve(labels, positive, from_files=not self.encoding.keep_case)
 
