@@ -10,6 +10,7 @@ import polars as pl
 import pytest
 from command import seqgd as command
 from plain import random_pairs
+from sklearn.metrics import log_loss
 
 import seqgd
 
@@ -42,6 +43,7 @@ def test_onnx_runtime_agrees(saved):
     assert len(set(labels.tolist())) > 1
 
 
+@pytest.mark.filterwarnings("ignore:The classes .* are not in sorted order")
 def test_scikit_learn_agrees_and_pickles_without_seqgd(saved):
     _, model, X = saved
     twin = model.to_sklearn()
@@ -116,3 +118,19 @@ def test_the_csv_has_the_coefficients_and_replaces_nothing_unasked(plans):
 def test_without_the_extra_the_error_names_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     assert "seqgd[onnx]" in command("export", "model", "--out", "m.onnx", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("labels", "options"), [(["churn", "stay"], {"positive": "churn"}), (["a", "B", "c"], {})]
+)
+def test_unsorted_classes_are_warned_of_and_can_be_sorted(labels, options):
+    X, y = random_pairs(0, [(60, 3)], len(labels))[0]
+    y = np.array(labels)[np.maximum(y, 0)]
+    model = seqgd.train([(X, y)], intercept=True, analyze=False, **options).model
+    with pytest.warns(seqgd.SeqgdWarning, match="sort_classes=True"):
+        assert tuple(model.to_sklearn().classes_) == model.classes
+    twin = model.to_sklearn(sort_classes=True)
+    assert twin.classes_.tolist() == sorted(labels)
+    assert twin.predict(X).tolist() == model.predict(X).tolist()
+    found = log_loss(y, twin.predict_proba(X))
+    assert found == pytest.approx(seqgd.evaluate(model, (X, y))["log_loss"])

@@ -1,16 +1,17 @@
 """A trained classifier, in the data's own units."""
 
+import math
+import warnings
 from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import logit
 
 from seqgd.data.labels import Label, label_array
 from seqgd.engine.losses import LOSSES
 from seqgd.engine.plan import Plan
-from seqgd.errors import InputError
+from seqgd.errors import InputError, SeqgdWarning
 from seqgd.utils.arrays import Floats, Ints, Matrix
 from seqgd.utils.blocks import products
 from seqgd.utils.text import listed
@@ -21,8 +22,9 @@ class Model:
     """A trained classifier, which takes raw rows and applies its own transforms.
 
     Get one from `Run.model` or `seqgd.load_model`. The score of a row x is ``coef·x + intercept``,
-    with x encoded as in training. Two classes have one score, which is +1's log-odds under the
-    logistic loss and half of them under the exponential. More classes have a score each.
+    with x encoded as in training. With two classes there is one score: the log odds of the last
+    class under the logistic loss, and half of them under the exponential loss. With more classes,
+    each has a score.
 
     Parameters
     ----------
@@ -47,7 +49,7 @@ class Model:
 
     @property
     def classes(self) -> tuple[Label, ...]:
-        """The labels that it predicts. Of two, the last is +1."""
+        """The labels that the model predicts. With two classes, the last is the positive one."""
         return self._classes
 
     @property
@@ -57,29 +59,35 @@ class Model:
 
     @property
     def coef(self) -> Floats:
-        """One number a feature; past two classes, one row of them a class."""
+        """The coefficient of each feature. With more than two classes, each class has a row."""
         return self._weights[0, :-1] if len(self._weights) == 1 else self._weights[:, :-1]
 
     @property
     def intercept(self) -> float | Floats:
-        """A number, or one a class. Zero if none was trained."""
+        """The intercept, or one for each of more than two classes. It is 0 if none was trained."""
         return float(self._weights[0, -1]) if len(self._weights) == 1 else self._weights[:, -1]
 
-    def decision_function(self, X: Any, *, unknown: str = "error") -> Floats:
-        """The score of each row: ``coef·x + intercept``.
+    def decision_function(
+        self, X: Any, *, unknown: str = "error", site: str | None = None
+    ) -> Floats:
+        """Return the score of each row: ``coef·x + intercept``.
 
         Parameters
         ----------
         X : array, sparse matrix or data frame
-            Raw rows. A frame's columns are matched by name, and any others by position.
+            Raw rows. A frame's columns are matched by name, and any others by position. A model
+            with a formula takes only the columns that it uses, in the surveys' order.
         unknown : {"error", "mean"}, default="error"
             With "mean", an unseen level or an empty cell takes the training mean, and a warning
-            says how many rows that touched.
+            says how many rows that touched. Rows of no known site take the average site.
+        site : str, optional
+            The site that all the rows come from, for a model whose formula uses ``site``. By
+            default it is read from the column of that name, which in an array comes last.
 
         Returns
         -------
         ndarray
-            One score a row; past two classes, rows × classes.
+            One score for each row, or rows × classes if there are more than two classes.
 
         Examples
         --------
@@ -88,21 +96,27 @@ class Model:
         >>> model.decision_function([[0]]).tolist()
         [0.0]
         """
-        return self._scores(self._encoding.matrix(X, unknown))
+        return self._scores(self._encoding.matrix(X, unknown, site))
 
-    def predict(self, X: Any, *, threshold: float = 0.5, unknown: str = "error") -> NDArray[Any]:
-        """The label of each row.
+    def predict(
+        self, X: Any, *, threshold: float = 0.5, unknown: str = "error", site: str | None = None
+    ) -> NDArray[Any]:
+        """Return the predicted label of each row.
 
         Parameters
         ----------
         X : array, sparse matrix or data frame
-            Raw rows. A frame's columns are matched by name, and any others by position.
+            Raw rows. A frame's columns are matched by name, and any others by position. A model
+            with a formula takes only the columns that it uses, in the surveys' order.
         threshold : float, default=0.5
             Of two classes, the last is predicted where its probability is at least this. More
             classes take the highest score, and no other threshold.
         unknown : {"error", "mean"}, default="error"
             With "mean", an unseen level or an empty cell takes the training mean, and a warning
-            says how many rows that touched.
+            says how many rows that touched. Rows of no known site take the average site.
+        site : str, optional
+            The site that all the rows come from, for a model whose formula uses ``site``. By
+            default it is read from the column of that name, which in an array comes last.
 
         Returns
         -------
@@ -116,19 +130,23 @@ class Model:
         >>> model.predict([[0], [3]], threshold=0.9).tolist()
         ['no', 'yes']
         """
-        scores = self.decision_function(X, unknown=unknown)
+        scores = self.decision_function(X, unknown=unknown, site=site)
         return label_array(self._classes)[self._indices(scores, threshold)]
 
-    def predict_proba(self, X: Any, *, unknown: str = "error") -> Floats:
-        """The probability of each class: the logistic function of the log-odds, or the softmax.
+    def predict_proba(self, X: Any, *, unknown: str = "error", site: str | None = None) -> Floats:
+        """Return the probability of each class for each row.
 
         Parameters
         ----------
         X : array, sparse matrix or data frame
-            Raw rows. A frame's columns are matched by name, and any others by position.
+            Raw rows. A frame's columns are matched by name, and any others by position. A model
+            with a formula takes only the columns that it uses, in the surveys' order.
         unknown : {"error", "mean"}, default="error"
             With "mean", an unseen level or an empty cell takes the training mean, and a warning
-            says how many rows that touched.
+            says how many rows that touched. Rows of no known site take the average site.
+        site : str, optional
+            The site that all the rows come from, for a model whose formula uses ``site``. By
+            default it is read from the column of that name, which in an array comes last.
 
         Returns
         -------
@@ -142,17 +160,22 @@ class Model:
         >>> model.predict_proba([[0]]).tolist()
         [[0.5, 0.5]]
         """
-        return self._probabilities(self.decision_function(X, unknown=unknown))
+        return self._probabilities(self.decision_function(X, unknown=unknown, site=site))
 
-    def to_sklearn(self) -> Any:
-        """The same classifier as scikit-learn's, which predicts and pickles without seqgd.
+    def to_sklearn(self, *, sort_classes: bool = False) -> Any:
+        """Return the same classifier as scikit-learn's, which predicts and pickles without seqgd.
+
+        Parameters
+        ----------
+        sort_classes : bool, default=False
+            Put ``classes_`` in sorted order, which scikit-learn's metrics and scorers assume. By
+            default they are in the order of `classes`, with a warning if that is not sorted.
 
         Returns
         -------
         sklearn.linear_model.LogisticRegression
-            Fitted. It takes the columns named in `features`: encoded, but not scaled. Its
-            ``classes_`` are in the order of `classes`. Unlike seqgd, it gives a score of exactly
-            zero to the first class.
+            The fitted classifier. It takes the columns named in `features`, encoded but not
+            scaled. Unlike seqgd, it predicts the first class where the score is exactly zero.
 
         Examples
         --------
@@ -164,9 +187,22 @@ class Model:
         from sklearn.linear_model import LogisticRegression
 
         weights = self._log_odds("to_sklearn") * self._weights
+        classes = list(self._classes)
+        in_order = sorted(classes, key=lambda label: (isinstance(label, str), label))
+        if classes != in_order and sort_classes:
+            order = list(map(classes.index, in_order))
+            classes, weights = in_order, -weights if len(weights) == 1 else weights[order]
+        elif classes != in_order:
+            warnings.warn(
+                f"The classes {listed(classes)} are not in sorted order, which scikit-learn's "
+                "metrics assume, so an AUC or a log loss would come out wrong. Use "
+                "`to_sklearn(sort_classes=True)`.",
+                SeqgdWarning,
+                stacklevel=2,
+            )
         twin = LogisticRegression()
         twin.coef_, twin.intercept_ = weights[:, :-1].copy(), weights[:, -1].copy()
-        twin.classes_, twin.n_features_in_ = label_array(self._classes), self._encoding.width
+        twin.classes_, twin.n_features_in_ = label_array(classes), self._encoding.width
         if self._encoding.names is not None:
             twin.feature_names_in_ = np.array(self.features, dtype=object)
         return twin
@@ -184,7 +220,7 @@ class Model:
         return (scores >= least).astype(np.int64) if scores.ndim == 1 else scores.argmax(axis=1)
 
     def _least_score(self, threshold: object) -> float:
-        """The score at which the probability of +1 is `threshold`."""
+        """Return the score at which the positive class has the probability `threshold`."""
         if not (isinstance(threshold, Real) and 0 <= float(threshold) <= 1):
             raise InputError(f"`threshold` is a probability, from 0 to 1, not {threshold!r}.")
         if threshold == 0.5:
@@ -193,10 +229,13 @@ class Model:
             raise InputError(
                 f"`threshold` is for two classes, and this model has {len(self._classes)}."
             )
-        return float(logit(float(threshold))) / self._log_odds("`threshold`")
+        probability, scale = float(threshold), self._log_odds("`threshold`")
+        if probability in (0, 1):
+            return math.inf if probability else -math.inf
+        return math.log(probability / (1 - probability)) / scale
 
     def _log_odds(self, purpose: str) -> float:
-        """The log-odds that a score of 1 stands for."""
+        """Return the log odds that a score of 1 stands for."""
         if (scale := LOSSES[self._loss].log_odds) is None:
             raise InputError(f"{purpose} needs probabilities, and a {self._loss} loss gives none.")
         return scale

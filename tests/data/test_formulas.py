@@ -230,9 +230,11 @@ def test_nesting(small, large, expected):
         ("y ~ x z", "missing or misplaced"),
         ("y ~ x +", "missing or misplaced"),
         ("y ~ I(x +)", "cannot be read"),
+        (f"y ~ I({'x + ' * 400}x)", "more than 100 operations"),
         ("x + z", "needs the label's column"),
         ("w ~ x", "label is the column 'y'"),
     ],
+    ids=lambda text: text[:30],
 )
 def test_anything_else_is_refused_by_name(text, named):
     with pytest.raises(InputError, match=named):

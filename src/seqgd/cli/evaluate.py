@@ -1,5 +1,6 @@
-"""`seqgd evaluate`."""
+"""The command `seqgd evaluate`, which scores a saved model on labelled rows."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -8,11 +9,13 @@ import typer
 from seqgd.cli.guard import tell
 from seqgd.cli.options import Files, Json, ModelPath, Overwrite, Threshold, with_reading
 from seqgd.cli.output import require_new, show
+from seqgd.cli.serving import ModelNumber, SiteName, read_rows
 from seqgd.data.files.options import ReadOptions
 
 
 @with_reading()
 def evaluate(
+    context: typer.Context,
     model: ModelPath,
     files: Files,
     out: Annotated[
@@ -21,27 +24,33 @@ def evaluate(
     ] = None,
     overwrite: Overwrite = False,
     threshold: Threshold = 0.5,
+    number: ModelNumber = None,
+    site: SiteName = None,
     json: Json = False,
     *,
     reading: ReadOptions,
 ) -> None:
-    """Score a model on labelled rows: accuracy, AUC and calibration, in all and by task."""
-    from seqgd.api import load_model
+    """Score a model on labelled rows: accuracy, AUC and calibration, in all and by task.
+
+    With a relay file, the reading options that its sites used are the defaults.
+    """
     from seqgd.data.files.reader import read_tasks
     from seqgd.measures.evaluation import Evaluation
     from seqgd.report.evaluation import page, summarize
     from seqgd.store.files import write_atomically, writing
     from seqgd.store.folder import REPORT
+    from seqgd.store.saved_model import open_model
 
     if out is not None:
         out = out if out.suffix.lower() == ".html" else out / REPORT
         require_new(out, overwrite)
-    classifier = load_model(model)
-    tasks = read_tasks(files, reading, classifier._encoding)
-    evaluation = Evaluation.of(classifier, tasks, threshold)
+    saved = open_model(model, number)
+    tasks = read_rows(partial(read_tasks, files), saved, files, site, reading, context)
+    evaluation = Evaluation.of(saved.model, tasks, threshold)
     show(json, evaluation.to_dict, lambda: summarize(evaluation))
-    for note in evaluation.notes if json else ():
-        tell(note)
+    if json:
+        for note in evaluation.notes:
+            tell(note)
     if out is not None:
         with writing(out):
             out.parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""`seqgd export`."""
+"""The command `seqgd export`, which writes a saved model as an ONNX graph or a CSV table."""
 
 import csv
 import io
@@ -10,8 +10,9 @@ import typer
 from seqgd.cli.guard import tell
 from seqgd.cli.options import ModelPath, Overwrite
 from seqgd.cli.output import require_new
+from seqgd.cli.serving import ModelNumber
 from seqgd.errors import InputError
-from seqgd.utils.text import csv_safe
+from seqgd.utils.text import counted, csv_safe
 
 
 def export(
@@ -20,23 +21,24 @@ def export(
         Path, typer.Option(metavar="FILE", help="An .onnx graph, or a .csv of the coefficients.")
     ],
     overwrite: Overwrite = False,
+    number: ModelNumber = None,
 ) -> None:
     """Write a model in a form that is served or read without seqgd."""
-    from seqgd.measures.coefficients import coefficient_table
-    from seqgd.model import Model
+    from seqgd.measures.coefficients import estimates
     from seqgd.store.files import write_atomically
-    from seqgd.store.folder import read_model
     from seqgd.store.onnx_graph import to_onnx
+    from seqgd.store.saved_model import open_model
 
     if out.suffix.lower() not in (".onnx", ".csv"):
         raise InputError(f"--out must end in .onnx or .csv, unlike {out}.")
     require_new(out, overwrite)
-    plan, state = read_model(model)
+    saved = open_model(model, number)
     if out.suffix.lower() == ".onnx":
-        write_atomically(out, to_onnx(Model(plan, state.weights)))
-        tell(f"Wrote {out}. It takes rows of {plan.encoding.width:,} encoded, unscaled features.")
+        write_atomically(out, to_onnx(saved.model))
+        features = counted(saved.plan.encoding.width, "encoded, unscaled feature")
+        tell(f"Wrote {out}. It takes rows of {features}, which its metadata names.")
     else:
-        table = coefficient_table(plan, state)
+        table = estimates(saved.plan, saved.state)
         write_atomically(out, _csv(table.columns))
         tell(" ".join([f"Wrote {out}.", *table.notes]))
 

@@ -1,12 +1,14 @@
-"""`seqgd predict`."""
+"""The command `seqgd predict`, which classifies the rows of a file with a saved model."""
 
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from seqgd.cli.options import DIALECT, ModelPath, Threshold, split_commas, with_reading
+from seqgd.cli.serving import ModelNumber, SiteName, read_rows
 from seqgd.data.files.options import ReadOptions
 from seqgd.errors import InputError
 from seqgd.utils.text import csv_safe, printable, quoted
@@ -14,6 +16,7 @@ from seqgd.utils.text import csv_safe, printable, quoted
 
 @with_reading(only=("label", "task", "ignore", "weight", "unknown", *DIALECT))
 def predict(
+    context: typer.Context,
     model: ModelPath,
     file: Annotated[Path, typer.Argument(help="The rows to classify. They need no label.")],
     keep: Annotated[
@@ -21,19 +24,23 @@ def predict(
         typer.Option(metavar="COLUMNS", help="Copy these columns to the output, such as an id."),
     ] = None,
     threshold: Threshold = 0.5,
+    number: ModelNumber = None,
+    site: SiteName = None,
     *,
     reading: ReadOptions,
 ) -> None:
-    """Classify rows. Prints CSV: `prediction`, then `p_<class>` for each class."""
+    """Classify rows, and print CSV with `prediction` and then `p_<class>` for each class."""
     import polars as pl
 
-    from seqgd.api import load_model
     from seqgd.data.files.reader import read_unlabelled
     from seqgd.engine.losses import LOSSES
+    from seqgd.store.saved_model import open_model
 
-    classifier = load_model(model)
-    classifier._least_score(threshold)  # Refused before any time goes into reading.
-    X, kept = read_unlabelled(file, reading, classifier._encoding, split_commas(keep))
+    saved = open_model(model, number)
+    classifier = saved.model
+    classifier._least_score(threshold)  # This refuses a bad threshold before any file is read.
+    read = partial(read_unlabelled, file, keep=split_commas(keep))
+    X, kept = read_rows(read, saved, [file], site, reading, context)
     scores = classifier._scores(X)
     # Control characters stay as they are in a file, but a terminal would obey them.
     safe = (lambda text: printable(csv_safe(text))) if sys.stdout.isatty() else csv_safe
@@ -48,7 +55,9 @@ def predict(
     if clash := [name for name in kept.columns if name in columns]:
         raise InputError(f"--keep {quoted(clash[0])} clashes with a column of the output.")
     copies = {
-        safe(column.name): pl.Series([text and safe(text) for text in column], dtype=pl.String)
+        safe(column.name): pl.Series(
+            [None if it is None else safe(it) for it in column], dtype=pl.String
+        )
         for column in kept.cast(pl.String)
     }
     for index, part in enumerate(pl.DataFrame(copies | columns).iter_slices(100_000)):

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from seqgd.data import memory
-from seqgd.data.columns import positions
+from seqgd.data.columns import MissingColumn, positions
 from seqgd.data.files.options import check_unknown
-from seqgd.data.formula import Formula
+from seqgd.data.formula import SITE, Formula
 from seqgd.data.spelling import iso_spelling, name_key
 from seqgd.data.table import Table, check_table_size, level_name, marks_a_gap
 from seqgd.errors import InputError, SeqgdWarning
@@ -23,9 +23,10 @@ from seqgd.utils.arrays import Floats, Ints, Matrix
 from seqgd.utils.documents import parse, require
 from seqgd.utils.jsonable import jsonable
 from seqgd.utils.limits import MAX_COLUMNS
-from seqgd.utils.text import Lookup, counted, listed, quoted
+from seqgd.utils.text import Lookup, counted, fold, listed, quoted
 
 _MISSING, _UNSEEN = -1, -2
+_Rows = TypeVar("_Rows")
 
 
 @dataclass(frozen=True)
@@ -121,17 +122,24 @@ class Encoding:
             for level in self.levels.get(column, [None])
         ]
 
-    def at_site(self, site: str) -> Encoding:
-        """Return the encoding of one site's rows: it has the same features, and no site column."""
+    def at_site(self, site: str | None) -> Encoding:
+        """Return the encoding of one site's rows: it has the same features, and no site column.
+
+        None stands for the average site, whose indicators are the sites' shares of the rows.
+        """
         if self.formula is None or not self.formula.uses_site:
             return self
         column = self.count - 1
-        if (index := self.level_lookup(column).find(site)) is None:
+        sites = self.levels[column]
+        if site is None:
+            formula = self.formula.at_site(self.formula.column_means[-len(sites) :])
+        elif (index := self.level_lookup(column).find(site)) is not None:
+            formula = self.formula.at_site([other == index for other in range(len(sites))])
+        else:
             raise InputError(
-                f"The site {quoted(site)} is unknown: the model's sites are "
-                f"{listed(self.levels[column])}."
+                f"The site {quoted(site)} is none of the model's, which are {listed(sites)}. "
+                "To average over those, use `unknown='mean'`."
             )
-        formula = self.formula.at_site(int(self.starts()[column]), index)
         return replace(
             self,
             count=column,
@@ -140,6 +148,35 @@ class Encoding:
             means=None if self.means is None else formula.column_means,
             formula=formula,
         )
+
+    def read_at_site(self, read: Callable[[Encoding], _Rows], site: Any, unknown: str) -> _Rows:
+        """Call `read` with the encoding that suits some new rows.
+
+        If the formula uses the site, that is `site`, or else the rows' own column of that name.
+        Failing both, `unknown='mean'` gives the rows the average site.
+        """
+        if self.formula is None or not self.formula.uses_site:
+            if site is not None and (self.formula is None or SITE in map(fold, self.names or ())):
+                raise InputError("`site` is for a study's model whose formula uses the sites.")
+            return read(self)
+        if site is None:
+            try:
+                return read(self)
+            except MissingColumn as error:
+                if error.name != SITE:
+                    raise
+        elif unknown != "mean" or self.level_lookup(self.count - 1).find(str(site)) is not None:
+            return read(self.at_site(str(site)))
+        rows = read(self.at_site(None))  # Any other fault of the rows is reported first.
+        if unknown != "mean":
+            raise InputError(
+                f"The model uses the site, and the rows have no column {quoted(SITE)}. Name one of "
+                f"{listed(self.levels[self.count - 1])} with `site`, or average over them with "
+                "`unknown='mean'`."
+            )
+        message = "The rows are of no known site, so they took the average of the sites' effects."
+        warnings.warn(message, SeqgdWarning, stacklevel=2)
+        return rows
 
     def name(self, column: int) -> str:
         """Return an input column's name. Unnamed ones are x0, x1, …, or go by svmlight index."""
@@ -161,13 +198,15 @@ class Encoding:
             return self.levels[column]
         return (*self.levels[column], self.reference[column])
 
-    def matrix(self, X: Any, unknown: str = "error") -> Matrix:
+    def matrix(self, X: Any, unknown: str = "error", site: str | None = None) -> Matrix:
         """Return the feature matrix of new rows: an array, a sparse matrix, or a data frame."""
-        return self.apply(self.table(X, "X"), unknown)
+        return self.read_at_site(lambda own: own.apply(own.table(X, "X"), unknown), site, unknown)
 
     def table(self, X: Any, source: str) -> Table:
         """Return the columns of in-memory data that this encoding needs."""
         if not memory.is_frame(X):
+            if self.formula and self.formula.uses_site and np.shape(X)[1:] == (self.count - 1,):
+                raise MissingColumn(f"{source} has no column for the site.", SITE)
             return memory.as_table(X, source, categorical=list(self.levels), count=self.count)
         given = Encoding(X.shape[1], memory.column_names(X), numbered=memory.is_numbered(X))
         columns = positions(self, given, source)

@@ -7,7 +7,7 @@ columns, and whose nodes come from a fixed table of operators.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -75,6 +75,12 @@ class Expression:
             result = (_UNARY | _BINARY)[self.operator](*operands)
         return np.where(np.isfinite(operands).all(axis=0), result, np.nan)
 
+    def columns(self) -> set[int]:
+        """Return the columns that this expression reads."""
+        if self.operator == "column":
+            return {self.index}
+        return {column for operand in self.operands for column in operand.columns()}
+
     def substituted(self, column: Callable[[int], Expression]) -> Expression:
         """Return this expression with `column(j)` wherever it reads column j."""
         if self.operator == "column":
@@ -139,13 +145,14 @@ class Formula:
                 )
         return matrix
 
-    def at_site(self, first_column: int, site: int) -> Formula:
-        """Return the formula of one site's rows. The sites' indicators start at `first_column`."""
+    def at_site(self, indicators: Sequence[float]) -> Formula:
+        """Return the formula of rows whose last columns, the sites' indicators, are constant."""
+        first_column = len(self.column_means) - len(indicators)
 
         def column(index: int) -> Expression:
             if index < first_column:
                 return Expression.column(index)
-            return Expression.number(index - first_column == site)
+            return Expression.number(indicators[index - first_column])
 
         features = (
             replace(it, expression=it.expression.substituted(column)) for it in self.features

@@ -31,6 +31,10 @@ def is_nested(small: Encoding, large: Encoding) -> bool:
     A True holds for any rows. Identities such as log(ab) = log(a) + log(b) are not known here.
     """
     inner, outer = _independent_polynomials(small), _independent_polynomials(large)
+    shared = {frozenset(polynomial.items()) for polynomial in outer}
+    inner = [polynomial for polynomial in inner if frozenset(polynomial.items()) not in shared]
+    if not inner:
+        return True
     monomials = list({monomial for polynomial in inner + outer for monomial in polynomial})
     wanted, offered = (
         np.array([[it.get(monomial, 0.0) for it in side] for monomial in monomials])

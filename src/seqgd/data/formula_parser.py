@@ -8,7 +8,8 @@ levels from whichever rows it saw first.
 import ast
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import combinations, pairwise, product
@@ -24,6 +25,8 @@ from seqgd.errors import InputError
 from seqgd.utils.text import Lookup, fold, listed, quoted
 
 _MAX_FEATURES = 5_000
+_MAX_OPERATIONS = 100
+"""This limit on one call keeps its expression well within Python's depth of recursion."""
 _ALLOWED = (
     "A formula may use columns, site, a:b, a*b, I() with arithmetic and comparisons, log(), "
     "sqrt(), rcs(x, [knots]) and C(), and it always has an intercept."
@@ -73,13 +76,13 @@ def formula_encoding(
     if not isinstance(text, str):
         raise InputError(f"A `formula` is text, such as 'y ~ age + sex', not {quoted(text)}.")
     if pooled.names is None:
-        raise InputError("A `formula` names columns, and the surveyed columns have no names.")
+        raise InputError(
+            "A `formula` names columns, and the surveyed columns have no names. Survey files "
+            "with a header, or give the columns `names`."
+        )
     available = _with_site(pooled, sites)
     reader = _Reader(text, available, with_reference(available, ["first", *reference]))
-    try:
-        outcome, terms = reader.read()
-    except RecursionError:
-        raise reader.refusal("it is nested too deeply.") from None
+    outcome, terms = reader.read()
     if labels and fold(outcome) not in map(fold, labels):
         raise reader.refusal(
             f"its left side is {quoted(outcome)}, but the surveys' label is the column "
@@ -139,14 +142,17 @@ def _narrowed(available: Encoding, used: Sequence[int], formula: Formula) -> Enc
 def _features(terms: Sequence[Sequence[_Factor]], reader: "_Reader") -> tuple[Feature, ...]:
     """Return the features of all terms, each term adding only what those before it lack."""
     features: list[Feature] = []
-    spanned: dict[frozenset[Expression], set[frozenset[Expression]]] = {frozenset(): {frozenset()}}
+    # For each product of numbers, these are the sets of categorical factors that it has met. The
+    # intercept is the empty product, with the empty set.
+    spanned: dict[Hashable, set[frozenset[Expression]]] = {frozenset(): {frozenset()}}
     for factors in terms:
         term = ":".join(factor.name for factor in factors)
         if len(features) + math.prod(len(it.parts) for it in factors) > _MAX_FEATURES + 1:
             raise reader.refusal(f"with {quoted(term)} it has over {_MAX_FEATURES:,} features.")
         numeric = [factor for factor in factors if factor.reference is None]
         for chosen in product(*(factor.parts for factor in numeric)):
-            known = spanned.setdefault(frozenset(expression for _, expression in chosen), set())
+            powers = Counter(expression for _, expression in chosen)
+            known = spanned.setdefault(frozenset(powers.items()), set())
             for coding in _codings([it for it in factors if it.reference is not None], known):
                 parts = coding | {it: [part] for it, part in zip(numeric, chosen, strict=True)}
                 features.extend(_products(term, [parts[it] for it in factors if it in parts]))
@@ -262,6 +268,8 @@ class _Reader:
         """Return the factor that a call such as log(x) stands for."""
         name = self._unmasked(source)
         self._source = source.replace("^", "**").strip()
+        if len(re.findall(r"[-+*/(<>]", source)) > _MAX_OPERATIONS:
+            raise self.refusal(f"{quoted(name)} has more than {_MAX_OPERATIONS} operations.")
         try:
             node = ast.parse(self._source, mode="eval").body
         except (SyntaxError, ValueError):
@@ -312,7 +320,7 @@ class _Reader:
     def _varying(self, node: ast.expr) -> Expression:
         """Return the expression of `node`, which must read some column."""
         expression = self._expression(node)
-        if expression.is_valid(width=0):
+        if not expression.columns():
             raise self.refusal(f"{quoted(self._unmasked(self._segment(node)))} uses no column.")
         return expression
 

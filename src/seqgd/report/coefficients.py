@@ -38,6 +38,10 @@ def coefficient_table(
         "p-value": [_p_value(row.get("p_value")) for row in shown],
     }
     filled = {title: cells for title, cells in columns.items() if set(cells) != {_DASH}}
+    for title in filled.keys() - {"Coefficient"}:  # A remark stands alone in its row.
+        filled[title] = [
+            "" if remark(row) else it for row, it in zip(shown, filled[title], strict=True)
+        ]
     title = "Term" if len(rows) <= most else f"Term: {selection(rows, most)}"
     names = {title: [row["term"] for row in shown]}
     if "class" in rows[0]:
@@ -47,21 +51,23 @@ def coefficient_table(
 
 
 def odds_ratio_table(models: Sequence[tuple[Coefficients, Encoding]], most: int) -> TextTable:
-    """Return the odds ratios of several models side by side, without their intercepts."""
-    columns, places = [], dict[tuple[str, ...], tuple[int, int]]()
-    classes: dict[Any, int] = {}
-    terms: dict[str, int] = {}
-    for rows, encoding in models:
+    """Return the odds ratios of several models side by side, without their intercepts.
+
+    The rows are grouped by class and by whole term, in the order of the last model that has them.
+    """
+    columns: list[dict[tuple[str, ...], str]] = []
+    groups: dict[Any, dict[str, dict[tuple[str, ...], None]]] = {}
+    for rows, encoding in reversed(models):
         cells, whole = {}, _whole_terms(encoding)
         for row in with_references(leading(condensed(rows, encoding), most), encoding):
             if row["term"] != INTERCEPT:
                 key = (str(row["class"]), row["term"]) if "class" in row else (row["term"],)
                 cells[key] = odds_ratio_text(row)
-                term = terms.setdefault(whole.get(row["term"], row["term"]), len(terms))
-                places.setdefault(key, (classes.setdefault(row.get("class"), len(classes)), term))
-        columns.append(cells)
-    names = ["Class", "Term"] if len(classes) > 1 else ["Term"]
-    keys = sorted(places, key=places.__getitem__)
+                terms = groups.setdefault(row.get("class"), {})
+                terms.setdefault(whole.get(row["term"], row["term"]), {})[key] = None
+        columns.insert(0, cells)
+    names = ["Class", "Term"] if len(groups) > 1 else ["Term"]
+    keys = dict.fromkeys(key for terms in groups.values() for it in terms.values() for key in it)
     body = [[*key, *(cells.get(key, "") for cells in columns)] for key in keys]
     header = [*names, *(f"Model {index}" for index in range(1, len(models) + 1))]
     return TextTable(body, header, len(names))

@@ -10,11 +10,11 @@ from seqgd.errors import InputError
 from seqgd.model import Model
 
 _OPSET, _IR_VERSION = 17, 8
-"""Those of ONNX 1.12, which every maintained runtime reads."""
+"""These are the versions of ONNX 1.12, which every maintained runtime reads."""
 
 
 def to_onnx(model: Model) -> bytes:
-    """From `features` (rows × encoded, unscaled features) to `label` and `probabilities`."""
+    """Return a graph from `features`, encoded but not scaled, to `label` and `probabilities`."""
     try:
         from onnx import TensorProto, helper, numpy_helper
     except ImportError:
@@ -38,7 +38,7 @@ def to_onnx(model: Model) -> bytes:
             helper.make_node("MatMul", ["features", "coef"], ["products"]),
             helper.make_node("Add", ["products", "intercept"], ["scores"]),
             helper.make_node("Softmax", ["scores"], ["probabilities"], axis=1),
-            # As in `Model.predict`, a tie goes to +1, or past two classes to the first.
+            # As in `Model.predict`, a tie goes to the last of two classes, or the first of more.
             helper.make_node(
                 "ArgMax", ["scores"], ["index"], axis=1, keepdims=0, select_last_index=int(binary)
             ),
