@@ -16,8 +16,15 @@ from seqgd.data import memory
 from seqgd.data.columns import MissingColumn, positions
 from seqgd.data.files.options import check_unknown
 from seqgd.data.formula import SITE, Formula
-from seqgd.data.spelling import iso_spelling, name_key
-from seqgd.data.table import Table, check_table_size, level_name, marks_a_gap
+from seqgd.data.spelling import level_match
+from seqgd.data.table import (
+    NO_ORDERS,
+    DeclaredOrders,
+    Table,
+    check_table_size,
+    level_name,
+    marks_a_gap,
+)
 from seqgd.errors import InputError, SeqgdWarning
 from seqgd.utils.arrays import Floats, Ints, Matrix
 from seqgd.utils.documents import parse, require
@@ -50,7 +57,7 @@ class Encoding:
     """
 
     LATER_FIELDS_FROM = "reference"
-    FORMAT_3_FIELDS = ("formula",)
+    FORMAT_3_FIELDS = ("formula", "column_na")
 
     count: int
     names: tuple[str, ...] | None = None
@@ -68,6 +75,10 @@ class Encoding:
     """`keep_case` and `na` are the training files' reading options, and hold for later files."""
     formula: Formula | None = None
     """A formula chooses its own reference levels, so with one, `levels` holds every level."""
+    column_na: tuple[tuple[str, str], ...] = ()
+    """Each pair holds a column's name and a code that marks a missing value in that column."""
+    orders: DeclaredOrders = field(default=NO_ORDERS, compare=False, repr=False)
+    """The orders that the training data declared, which settle references. They are not stored."""
 
     @property
     def width(self) -> int:
@@ -190,8 +201,7 @@ class Encoding:
 
     def level_lookup(self, column: int) -> Lookup:
         """Return a lookup of positions in `levels[column]`, which the reference level follows."""
-        key = name_key(self.keep_case)
-        return Lookup(self.all_levels(column), lambda level: key(iso_spelling(level)))
+        return Lookup(self.all_levels(column), level_match(self.keep_case))
 
     def all_levels(self, column: int) -> tuple[str, ...]:
         if self.reference is None or column not in self.reference:
@@ -365,7 +375,7 @@ class Encoding:
         return csr_array((cells.data, cells.indices - base, cells.indptr), shape=shape)
 
     def to_json(self) -> dict[str, Any]:
-        document = dict(jsonable(replace(self, training_means=None)))
+        document = dict(jsonable(replace(self, training_means=None, orders=NO_ORDERS)))
         del document["training_means"]
         if not self.numbered:
             del document["numbered"]
