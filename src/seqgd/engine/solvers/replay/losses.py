@@ -28,7 +28,7 @@ _LOWEST_SCORE = -60.0
 
 def task_loss(task: Objective, coordinates: Coordinates, w: Floats) -> tuple[float, Floats]:
     """Return the loss of the task's own rows and its gradient, in float64."""
-    loss, gradient = task.summed(_loss_of_rows, coordinates.centre, coordinates.positions, w)
+    loss, gradient = task.summed(loss_of_rows, coordinates.centre, coordinates.positions, w)
     return float(loss), gradient
 
 
@@ -115,7 +115,8 @@ def _loss_of_draws(batch: _Batch, w: Floats, coef: NDArray[np.float32]) -> Sums:
     return batch.mass * loss, (batch.mass * by_block) @ batch.means, batch.mass * by_draws
 
 
-def _loss_of_rows(piece: LocalObjective, centre: Floats, positions: Ints, w: Floats) -> Sums:
+def loss_of_rows(piece: LocalObjective, centre: Floats, positions: Ints, w: Floats) -> Sums:
+    """Return the loss and the gradient of one piece of a task, in one pass over its rows."""
     coef = np.ascontiguousarray(w[:, :-1])
     at_origin = w[:, -1] - coef @ centre
 
