@@ -332,7 +332,7 @@ def _alternating(stage, weights):
 def test_other_rules_are_for_fit_alone(option):
     (X, y), tasks = blobs([0, 1]), np.arange(30) // 15
     model = SequentialGDClassifier(cycles=3, **option)
-    with pytest.raises(InputError, match=f"`{next(iter(option))}="):
+    with pytest.raises(InputError, match=f"`{next(iter(option))}[=`]"):
         model.partial_fit(X, y)
     run = train(Tasks.split(X, y, by=tasks), cycles=3, intercept=True, **option)
     loaded = pickle.loads(pickle.dumps(model.fit(X, y, tasks)))

@@ -17,35 +17,36 @@ from sklearn.utils.validation import check_is_fitted, check_X_y, validate_data
 
 from seqgd.data import memory
 from seqgd.data.encoding import Encoding
+from seqgd.data.labels import Classes
 from seqgd.data.scaling import Scaling
-from seqgd.data.table import Place
-from seqgd.data.tasks import Tasks
+from seqgd.data.table import Place, level_name
 from seqgd.engine.losses import Loss
-from seqgd.engine.objectives.base import Objective
 from seqgd.engine.orders import Order
 from seqgd.engine.plan import Plan
-from seqgd.engine.solvers import solver_of
 from seqgd.engine.solvers.newton.stream import Stream
-from seqgd.engine.state import Diverged, State
-from seqgd.errors import InputError, RunError, SeqgdWarning
+from seqgd.errors import InputError, SeqgdWarning
 from seqgd.model import Model
 from seqgd.run import outcome_of
 from seqgd.settings import Settings
 from seqgd.training import trainer
 from seqgd.training.classes import (
+    Batch,
     Labels,
     Numbered,
     classes_of,
     declared,
-    grown,
+    labelled_rows,
     numbered_weights,
     union,
 )
-from seqgd.training.planning import auto_step_size, draft_plan
+from seqgd.training.learner import UNNAMED, Learner
+from seqgd.training.streaming import Arrivals, Progress, descent_stage, newton_stage
 from seqgd.training.unconverged import scaling_warning
 from seqgd.utils.arrays import Floats, Matrix
 from seqgd.utils.text import listed
 
+_REPLAY = "gaussian-replay"
+_PLAIN = "trained without `scale`, `class_weight` or `task_weight`"
 _ACCEPTED = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
 
 
@@ -57,16 +58,17 @@ class SequentialGDClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mi
 
     Parameters
     ----------
-    steps : int, sequence of int or mapping, default=10
-        K: for all tasks, or for each.
+    steps : int, sequence of int, mapping or callable, default=10
+        K, the number of steps in a stage: one for all tasks, one for each, or a function of the
+        stage's number. Under "newton" it is a limit, and under "gaussian-replay" 3K is.
     cycles : int, default=100
-        Passes over the tasks in `fit`.
+        The number of passes over the tasks in `fit`.
     step_size : float, {"auto", "theory", "theory-as-printed"} or callable, default="auto"
-        η, a rule for it, or a function of the stage's number.
+        The step size η, a rule for it, or a function of the stage's number.
     order : {"cyclic", "random", "shuffled", "greedy"}, sequence or callable, default="cyclic"
         The order of the tasks, a list of their names, or a function of `(stage, weights)`.
     seed : int, default=0
-        Fixes a random or shuffled order, and the batches.
+        It fixes a random or shuffled order, the batches, and the draws of "gaussian-replay".
     loss : {"logistic", "exponential"} or Loss, default="logistic"
         The logistic loss is softmax past two classes, and the others take only two.
     intercept : bool, default=True
@@ -74,20 +76,23 @@ class SequentialGDClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mi
     scale : {"none", "standard", "whiten"}, default="none"
         The coordinates to train in.
     l2 : float, default=0.0
-        λ, of a penalty λ‖w‖²/2 that spares the intercept. `LogisticRegression`'s `C` is 1/λ.
+        The λ of a penalty λ‖w‖²/2 that spares the intercept. `LogisticRegression`'s `C` is 1/λ.
     correct_drift : bool, default=False
         Correct each task's gradient, so that a constant step reaches the pooled optimum.
     fast_forward : bool, default=False
         Integrate late cycles instead of stepping through them.
-    solver : {"gd", "newton", "momentum", "adam", "normalized"} or optimiser, default="gd"
-        The update rule, or an object with Optax's `init` and `update`. "newton" reaches the pooled
-        optimum in a few cycles, in any units.
+    solver : str or optimiser, default="gd"
+        The update rule: "gd", "newton", "gaussian-replay", "momentum", "adam", "normalized", or an
+        object with Optax's `init` and `update`. "newton" reaches the pooled optimum in a few
+        cycles, in any units. "gaussian-replay" is for tasks that come only once and bring new
+        classes. It needs dense rows and `l2` above zero.
     tol : float, default=1e-6
         "newton" stops within this many standard errors of the pooled optimum; with 0, never.
     batch_size : int, optional
-        Rows in each step. By default, the whole task.
-    proximal : float, default=0.0
-        μ, of a term μ‖w − w₀‖²/2, where w₀ is the stage's start.
+        The number of rows in each step. By default, a step takes the whole task.
+    proximal : float or callable, default=0.0
+        The μ of a term μ‖w − w₀‖²/2, where w₀ is the stage's start, or a function of the stage's
+        number.
     class_weight : "balanced" or mapping, optional
         A factor for the rows of each label. "balanced" makes all classes count alike.
     task_weight : "equal" or mapping, optional
@@ -98,15 +103,17 @@ class SequentialGDClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mi
     classes_ : ndarray of shape (classes,)
         The labels, sorted. Of two, the last is +1.
     coef_ : ndarray of shape (1, features) or (classes, features)
-        In the data's own units.
+        The coefficients, in the data's own units.
     intercept_ : ndarray of shape (1,) or (classes,)
         One number for each row of `coef_`.
     step_size_ : float or None
         The step size of the latest stage. None if the solver sets its own.
+    tasks_ : list of str
+        Under "gaussian-replay", the names of the tasks that `unlearn` can remove.
     n_features_in_ : int
         The number of features.
     feature_names_in_ : ndarray of shape (features,)
-        Their names, if it was fitted on a frame whose columns are all named by text.
+        The features' names, if it was fitted on a frame whose columns are all named by text.
 
     References
     ----------
@@ -124,15 +131,21 @@ class SequentialGDClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mi
     # Whoever passes `tasks` to a pipeline or a search means it to arrive here.
     __metadata_request__fit: ClassVar = {"tasks": True}
 
+    # Pickles store the attributes below by name, and an older one lacks some of them.
     _stream: Stream | None = None
-    """What Newton's method keeps of the rows so far."""
+    _arrivals: Arrivals | None = None
+    _smallest_auto_step: float = np.inf
+    _learner: Learner | None = None
+    """What Gaussian replay keeps of the rows so far. It then holds the weights too."""
+    _declared: Labels | None = None
+    """Under Gaussian replay, the labels given as `classes`, which stay even without rows."""
     _numbers: tuple[Any, ...] | None = None
     """The names of a frame's columns where they are not text, since scikit-learn ignores those."""
 
     def __init__(
         self,
         *,
-        steps: int | Sequence[int] | Mapping[str, int] = 10,
+        steps: int | Sequence[int] | Mapping[str, int] | Callable[[int], int] = 10,
         cycles: int | float | str = 100,
         step_size: float | str | Callable[[int], float] = "auto",
         order: str | Sequence[str] = "cyclic",
@@ -146,7 +159,7 @@ class SequentialGDClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mi
         solver: Any = "gd",
         tol: float = 1e-6,
         batch_size: int | None = None,
-        proximal: float = 0.0,
+        proximal: float | Callable[[int], float] = 0.0,
         class_weight: str | Mapping[Any, float] | None = None,
         task_weight: str | Mapping[str, float] | None = None,
     ) -> None:
@@ -169,8 +182,15 @@ class SequentialGDClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mi
         self.task_weight = task_weight
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """An older pickle lacks the parameters that were added since."""
+        """Open a pickle, which may be older than some of the parameters."""
         super().__setstate__(SequentialGDClassifier().get_params() | state)
+
+    def __getattr__(self, name: str) -> Any:
+        """Give Gaussian replay's weights, which unnamed batches leave to be solved on demand."""
+        if name in ("coef_", "intercept_") and self._learner is not None:
+            weights = self._weights()
+            return weights[:, :-1] if name == "coef_" else weights[:, -1]
+        return object.__getattribute__(self, name)
 
     def fit(self, X: Any, y: Any, tasks: Any = None, sample_weight: Any = None) -> Self:
         """Train from zero, on one task after another.
@@ -182,7 +202,8 @@ class SequentialGDClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mi
         y : array-like of shape (rows,)
             Their labels.
         tasks : array-like of shape (rows,), optional
-            Each row's task. By default, all rows are one task.
+            Each row's task. By default, all rows are one task. Unlike in `LogisticRegression.fit`,
+            the third argument is not the weights.
         sample_weight : array-like of shape (rows,), optional
             A row of weight n counts as n rows, and one of weight 0 is left out.
 
@@ -200,8 +221,10 @@ class SequentialGDClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mi
         """
         settings = self._settings()
         memory.check_index(X, tasks, "tasks")
-        rows, y, weights = self._checked(X, y, sample_weight, first=True)
-        seen = np.unique(y if weights is None else y[weights > 0])
+        if sample_weight is None:
+            _warn_if_like_weights(tasks)
+        batch = self._checked(X, y, sample_weight, first=True)
+        seen = batch.present
         classes = classes_of(seen)
         if len(classes) < 2:
             raise InputError(
@@ -210,28 +233,30 @@ class SequentialGDClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mi
             )
         if isinstance(by_label := settings.class_weight, Mapping):
             settings = replace(settings, class_weight=numbered_weights(by_label, classes))
-        split = Tasks.split(
-            rows,
-            np.searchsorted(classes, y),
-            by=tasks,
-            split_rows=1 if tasks is None else None,
-            weights=weights,
-        )
-        data = Numbered(split, len(classes))
+        data = Numbered(batch.numbered(classes, tasks), len(classes))
         outcome = outcome_of(trainer.start(data, settings))
         plan, state = outcome.plan, outcome.state
         if message := scaling_warning(outcome, data):
             warnings.warn(message, SeqgdWarning, stacklevel=2)
-        streams = plan.solver == "newton" and plan.scaling.kind == "none"
         self._note_columns(X)
-        return self._keep(plan, state, seen, Stream.of_run(plan, state) if streams else None)
+        unscaled = plan.scaling.kind == "none"
+        # Scaling and these weights come from all tasks, so no task could be added or removed.
+        if plan.solver == _REPLAY and unscaled and not (plan.class_weight or plan.task_weight):
+            names = [UNNAMED] if tasks is None else plan.tasks
+            rows = dict(zip(names, labelled_rows(data.tasks, classes), strict=True))
+            return self._keep_learner(Learner.of_run(plan, state, classes.tolist(), rows), seen)
+        stream = Stream.of_run(plan, state) if plan.solver == "newton" and unscaled else None
+        return self._keep(Progress.of(plan, state, seen, stream))
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+    def partial_fit(
+        self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, *, task: Any = None
+    ) -> Self:
         """Train one stage on these rows, from the model so far.
 
         With "gd" that is `steps` steps, whose `auto` size is the smallest that any call has needed.
         With "newton" the rows stay in the model for good, as a second-order expansion of their
-        loss, so give each batch once. A call that fails leaves the model as it was.
+        loss, so give each batch once. With "gaussian-replay" they stay as a Gaussian for each
+        class, and any call may bring new classes. A call that fails leaves the model as it was.
 
         Parameters
         ----------
@@ -240,10 +265,14 @@ class SequentialGDClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mi
         y : array-like of shape (rows,)
             Its labels.
         classes : array-like, optional
-            All the labels. With "gd" a new label grows the model in any case. With "newton" the
-            first batch must hold every class.
+            All the labels. With "gd" and "gaussian-replay" a new label grows the model in any
+            case. With "newton" the first batch must hold every class.
         sample_weight : array-like of shape (rows,), optional
             A row of weight n counts as n rows, and one of weight 0 is left out.
+        task : str or int, optional
+            Under "gaussian-replay", the name of the task that these rows make. A known name is the
+            task's return, and other rows than before take the place of its old ones. Without a
+            name the batch is merged with all other such batches, and cannot be unlearnt.
 
         Returns
         -------
@@ -262,27 +291,68 @@ class SequentialGDClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mi
         ...     model = model.partial_fit(X, y)
         >>> model.predict([[1], [3]]).tolist()
         ['low', 'high']
+
+        Tasks that come once, each with new classes:
+
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True)
+        >>> model = SequentialGDClassifier(solver="gaussian-replay", l2=1)
+        >>> for label in range(3):
+        ...     model = model.partial_fit(X[y == label], y[y == label], task=f"species {label}")
+        >>> model.score(X, y) > 0.95
+        True
         """
         settings, first = self._stage_settings(), not self.__sklearn_is_fitted__()
-        rows, y, weights = self._checked(X, y, sample_weight, first=first)
-        present = np.unique(y if weights is None else y[weights > 0])
-        seen = (
-            declared(present, classes) if first else union(self._seen, declared(present, classes))
-        )
-        if settings.solver == "newton":
-            self._require_every_class(present, seen, first=first)
-        now = classes_of(seen)
-        # A lone class is trained as +1 against one that has no name yet.
-        targets = np.searchsorted(now, y) + (len(now) == 1)
-        data = Numbered(Tasks.split(rows, targets, split_rows=1, weights=weights), max(len(now), 2))
-        plan, stream = draft_plan(settings, data), None
-        if plan.solver == "newton":
-            state, stream = self._newton_stage(plan, data.bind(plan)[0], first=first)
-        else:
-            plan, state = self._descent_stage(plan, data.bind(plan), seen, first=first)
+        name = _task_name(task, settings)
+        batch = self._checked(X, y, sample_weight, first=first)
+        seen = declared(batch.present, classes)
+        if not first:
+            seen = union(self._seen, seen)
+        if settings.solver == _REPLAY:
+            learner = self._replay_stage(settings, batch, name, first=first)
+            given = self._declared
+            if classes is not None:
+                given = np.unique(classes) if given is None else union(given, np.unique(classes))
+            if first:
+                self._note_columns(X)
+            return self._keep_learner(learner, seen, given)
+        stage = newton_stage if settings.solver == "newton" else descent_stage
+        progress = stage(settings, batch, seen, None if first else self._progress())
         if first:
             self._note_columns(X)
-        return self._keep(plan, state, seen, stream)
+        return self._keep(progress)
+
+    def unlearn(self, task: Any) -> Self:
+        """Remove a named task from a model that "gaussian-replay" has trained.
+
+        The model is trained again from what the other tasks have left, so it no longer depends on
+        anything that this task held. A class that only this task had is dropped. Accuracy on the
+        other tasks may fall a little, until they return.
+
+        Parameters
+        ----------
+        task : str or int
+            One of `tasks_`. The model must hold at least one other task or batch.
+
+        Returns
+        -------
+        SequentialGDClassifier
+            This estimator.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True)
+        >>> model = SequentialGDClassifier(solver="gaussian-replay", l2=1, cycles=1)
+        >>> model = model.fit(X, y, tasks=y).unlearn(1)
+        >>> model.tasks_, model.classes_.tolist()
+        (['0', '2'], [0, 2])
+        """
+        check_is_fitted(self)
+        if self._learner is None:
+            raise InputError(f"Only a model of `solver='gaussian-replay'` can unlearn, {_PLAIN}.")
+        learner = self._learner.without([_task_name(task, Settings(solver=_REPLAY))])
+        return self._keep_learner(learner, self._seen, self._declared)
 
     def decision_function(self, X: Any) -> Floats:
         """Score rows, as x·coef + intercept.
@@ -339,7 +409,7 @@ class SequentialGDClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mi
         Returns
         -------
         ndarray of shape (rows, classes)
-            In the order of `classes_`.
+            The columns are in the order of `classes_`.
 
         Examples
         --------
@@ -353,11 +423,11 @@ class SequentialGDClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mi
         return self._model()._probabilities(scores)
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "coef_")
+        return self._learner is not None or hasattr(self, "coef_")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = self.scale != "whiten"
+        tags.input_tags.sparse = self.scale != "whiten" and self.solver != _REPLAY
         tags.classifier_tags.multi_class = self.loss == "logistic"
         return tags
 
@@ -369,10 +439,8 @@ class SequentialGDClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mi
         settings.require("partial_fit")
         return replace(settings, order="cyclic")
 
-    def _checked(
-        self, X: Any, y: Any, weights: Any, *, first: bool
-    ) -> tuple[Matrix, NDArray[Any], Floats | None]:
-        """Rows, labels and weights. Nothing is noted of them until training has succeeded."""
+    def _checked(self, X: Any, y: Any, weights: Any, *, first: bool) -> Batch:
+        """Check a call's arguments. Nothing is noted of them until training has succeeded."""
         memory.check_index(X, y, "labels")
         memory.check_index(X, weights, "weights")
         if np.ma.is_masked(y):
@@ -385,16 +453,15 @@ class SequentialGDClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mi
             weights = memory.row_weights(weights, len(y), Place("sample_weight"))
             if not weights.any():
                 raise InputError("Every weight in `sample_weight` is zero.")
-        return rows, y, weights
+        return Batch(rows, y, weights)
 
     def _note_columns(self, X: Any) -> None:
         validate_data(self, X, skip_check_array=True)
         unnamed = memory.is_frame(X) and not hasattr(self, "feature_names_in_")
         self._numbers = tuple(X.columns) if unnamed else None
-        self._smallest_auto_step = np.inf
 
     def _matching(self, X: Any) -> Matrix:
-        """X as a matrix, if it has the columns that were trained on."""
+        """Return X as a matrix, and refuse it unless it has the columns that were trained on."""
         if self._numbers and memory.is_frame(X) and set(X.columns) == set(self._numbers):
             X = X if tuple(X.columns) == self._numbers else X[list(self._numbers)]
         try:
@@ -406,82 +473,109 @@ class SequentialGDClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mi
                 raise InputError(f"{error}\n{widths}") from None
             raise
 
+    def _weights(self) -> Floats:
+        """Return the coefficients with the intercepts as a last column."""
+        if self._learner is None or "coef_" in vars(self):
+            return np.column_stack([self.coef_, self.intercept_])
+        classes = self.classes_.tolist()
+        return self._learner.weights(classes if len(classes) > 1 else [None, *classes])
+
     def _model(self) -> Model:
-        return Model(self._plan, np.column_stack([self.coef_, self.intercept_]))
+        return Model(self._plan, self._weights())
 
-    def _descent_stage(
-        self, plan: Plan, bound: Sequence[Objective], seen: Labels, *, first: bool
-    ) -> tuple[Plan, State]:
-        if plan.step_rule == "auto":
-            smallest, sigma = np.inf if first else self._smallest_auto_step, bound[0].sigma_max()
-            if sigma > 0 or smallest == np.inf:  # Rows of zeros put no limit on the step.
-                smallest = min(smallest, auto_step_size(plan, [sigma]))
-            plan = replace(plan, step_size=smallest)
-        solver = solver_of(plan)
-        state = solver.init(np.zeros(plan.shape), bound) if first else self._state_for(plan, seen)
-        try:
-            return plan, solver.advance(state, bound, np.zeros(1, np.int64))
-        except Diverged as error:
-            raise RunError(str(error)) from None
+    def _progress(self) -> Progress:
+        return Progress(
+            self._plan,
+            self._weights(),
+            self._stages,
+            self._seen,
+            self._smallest_auto_step,
+            self._stream,
+            self._arrivals,
+        )
 
-    def _state_for(self, plan: Plan, seen: Labels) -> State:
-        """Where the next stage starts, now that the labels `seen` are known."""
-        if self.intercept_.any() and not plan.intercept:
-            raise InputError("The model has an intercept, so keep intercept=True, or fit again.")
-        weights = np.column_stack([self.coef_, self.intercept_])[:, : plan.shape[1]]
-        if len(seen) > len(self._seen):
-            weights = grown(weights, self.classes_, seen)
-        return State(np.ascontiguousarray(weights, dtype=np.float64), self._stages)
-
-    def _require_every_class(self, present: Labels, seen: Labels, *, first: bool) -> None:
-        """A class that has yet to come would be ruled out so firmly that it never recovered."""
-        if first and len(present) < max(len(seen), 2):
-            lacking = [label for label in seen.tolist() if label not in present.tolist()]
-            fault = f"lacks {listed(lacking)}" if lacking else "has only one class"
+    def _replay_stage(self, settings: Settings, batch: Batch, name: str, *, first: bool) -> Learner:
+        learner = Learner.empty(Encoding(batch.X.shape[1])) if first else self._learner
+        if learner is None:
             raise InputError(
-                f"With `solver='newton'` the first batch must hold every class, and this {fault}. "
-                "Begin with a larger batch, or use fit(X, y, tasks=...)."
+                f"`solver='gaussian-replay'` can only go on from its own work, {_PLAIN}. Fit "
+                "again, or begin with a clone of the estimator."
             )
-        if not first and (new := [it for it in seen.tolist() if it not in self._seen.tolist()]):
-            raise InputError(
-                f"The label {listed(new)} is new, and with `solver='newton'` the first batch "
-                f"settles the classes: {listed(self._seen.tolist())}. Begin again with all of them."
-            )
+        (rows,) = labelled_rows(batch.numbered(batch.present), batch.present)
+        if name == UNNAMED:
+            learner = learner.after_batch(rows, settings)
+        else:
+            learner = learner.after_task(name, rows, settings)
+        for message in learner.warnings([name]):
+            warnings.warn(message, SeqgdWarning, stacklevel=3)
+        return learner
 
-    def _newton_stage(self, plan: Plan, batch: Objective, *, first: bool) -> tuple[State, Stream]:
-        stream = Stream.empty(plan, batch) if first else self._stream
-        if stream is None or stream.past.anchor.shape != plan.shape:
-            raise InputError(
-                "`solver='newton'` can only go on from its own work, with the same `intercept` and "
-                "no `scale`. Fit again, or begin with a clone of the estimator."
-            )
-        stream, weights, unbounded = stream.after(plan, batch)
-        if unbounded:
-            warnings.warn(
-                "No minimizer was found for the rows so far: they are separated, or `steps` is too "
-                "small. Separated rows are soon forgotten, so add a penalty, such as `l2=1`.",
-                SeqgdWarning,
-                stacklevel=3,
-            )
-        return State(weights, 1 if first else self._stages + 1), stream
+    def _keep(self, progress: Progress) -> Self:
+        """Store the result of training with any solver that leaves no `Learner`."""
+        plan, weights = progress.plan, progress.weights
+        has_step = plan.step_rule != "solver"
+        self.step_size_ = plan.step_size_at(progress.stages - 1) if has_step else None
+        self.coef_, self.intercept_ = weights[:, :-1].copy(), weights[:, -1].copy()
+        self._stages, self._smallest_auto_step = progress.stages, progress.smallest_auto_step
+        self._stream, self._arrivals = progress.stream, progress.arrivals
+        self._learner = self._declared = None
+        vars(self).pop("tasks_", None)
+        return self._keep_classes(plan, progress.seen)
 
-    def _keep(self, plan: Plan, state: State, seen: Labels, stream: Stream | None) -> Self:
-        """Note the result of training. None of it holds a row."""
-        self.step_size_ = None if plan.step_rule == "solver" else plan.step_size_at(state.stage - 1)
-        if plan.solver == "gd" and plan.step_rule == "auto":
-            self._smallest_auto_step = plan.step_size_at(0)
-        self.coef_, self.intercept_ = plan.scaling.to_data_units(state.weights, plan.intercept)
-        self.classes_: Labels = classes_of(seen)
-        self._seen: Labels = seen
-        self._stages: int = state.stage
-        self._stream = stream
+    def _keep_learner(self, learner: Learner, labels: Labels, given: Labels | None = None) -> Self:
+        """Store a learner. Of `labels`, those stay that it has seen or that were `given`."""
+        kept = {*learner.classes, *([] if given is None else given.tolist())}
+        self.step_size_, self.tasks_ = None, list(learner.tasks)
+        self._stages, self._smallest_auto_step = 0, np.inf
+        self._stream = self._arrivals = None
+        self._learner, self._declared = learner, given
+        for name in ("coef_", "intercept_"):
+            vars(self).pop(name, None)
+        return self._keep_classes(learner.plan, labels[[it in kept for it in labels.tolist()]])
+
+    def _keep_classes(self, plan: Plan, seen: Labels) -> Self:
+        """Store the classes, and a plan for predicting that holds none of the user's functions."""
+        self._seen, self.classes_ = seen, classes_of(seen)
         self._plan = replace(
             plan,
+            classes=Classes(tuple(range(max(len(self.classes_), 2)))),
             encoding=Encoding(plan.encoding.width),
             scaling=Scaling(),
             order=Order("cyclic", len(plan.tasks)),
             intercept=True,
             schedule=None,
             custom_solver=None,
+            custom_schedules=None,
         )
         return self
+
+
+def _task_name(task: Any, settings: Settings) -> str:
+    if task is None:
+        return UNNAMED
+    if settings.solver != _REPLAY:
+        raise InputError(
+            "Only `solver='gaussian-replay'` remembers tasks by name. Use it, or leave `task` out."
+        )
+    if np.ndim(task) or task != task:
+        raise InputError("`task` is one name for all the rows of the call, such as 'march'.")
+    return level_name(task.item() if isinstance(task, np.generic) else task)
+
+
+def _warn_if_like_weights(tasks: Any) -> None:
+    """Warn of `fit(X, y, weights)`, which is how `LogisticRegression` takes its weights."""
+    values = np.asarray(tasks)
+    if values.ndim != 1 or values.dtype.kind != "f" or not (values >= 0).all():
+        return
+    distinct = np.unique(values)
+    has_fractions = (distinct % 1 > 0).any()
+    # Numbered tasks count up, where whole weights are 1 for most rows and far more for a few.
+    counts_up = len(distinct) > 1 and (np.diff(distinct) == 1).all()
+    if has_fractions or (distinct[0] == 1 and not counts_up):
+        warnings.warn(
+            "The third argument of fit is each row's task, and these look like weights: "
+            f"{listed(distinct.tolist(), 4)}. Give weights as sample_weight=..., or name the tasks "
+            "by integers or text.",
+            SeqgdWarning,
+            stacklevel=3,
+        )

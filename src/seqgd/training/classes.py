@@ -1,25 +1,50 @@
 """The estimator's classes, which are numbered for training and may grow from batch to batch."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import column_or_1d
 
 from seqgd.data.labels import Classes, Label, check_class_count, label_key
+from seqgd.data.rows import Rows
 from seqgd.data.tasks import Tasks
 from seqgd.errors import InputError
 from seqgd.training.source import LocalSource
-from seqgd.utils.arrays import Floats
+from seqgd.utils.arrays import Floats, Matrix
 from seqgd.utils.text import Lookup, listed
 
 Labels = NDArray[Any]
-"""Distinct labels, sorted."""
+"""An array of distinct labels in sorted order."""
+
+
+class Batch(NamedTuple):
+    """The checked arguments of one call of `fit` or `partial_fit`."""
+
+    X: Matrix
+    y: NDArray[Any]
+    weights: Floats | None
+
+    @property
+    def counted(self) -> NDArray[np.bool_]:
+        """Whether each row counts, which one of weight zero does not."""
+        return np.ones(len(self.y), bool) if self.weights is None else self.weights > 0
+
+    @property
+    def present(self) -> Labels:
+        """The labels of the rows that count."""
+        return np.unique(self.y[self.counted])
+
+    def numbered(self, classes: Labels, tasks: Any = None) -> Tasks:
+        """Divide the rows into tasks, with each label replaced by its position in `classes`."""
+        targets, count = np.searchsorted(classes, self.y), 1 if tasks is None else None
+        return Tasks.split(self.X, targets, by=tasks, split_rows=count, weights=self.weights)
 
 
 class Numbered(LocalSource):
-    """Tasks labelled 0, 1, …, which need not hold every one of their `count` classes."""
+    """Tasks whose labels are 0, 1, …, and which need not hold all of their `count` classes."""
 
     def __init__(self, tasks: Tasks, count: int) -> None:
         super().__init__(tasks)
@@ -30,15 +55,22 @@ class Numbered(LocalSource):
         return Classes(tuple(range(self._count)))
 
 
+def labelled_rows(numbered: Tasks, classes: Labels) -> list[Rows]:
+    """Return the rows of each task from `Batch.numbered`, with their own labels again."""
+    return [
+        replace(rows, labels=tuple(classes[list(rows.labels)].tolist())) for rows in numbered._rows
+    ]
+
+
 def classes_of(seen: Labels) -> Labels:
-    """A lone −1 or +1 implies the other, until a second label says otherwise."""
+    """Return the classes that these labels make. A lone −1 or +1 implies the other."""
     if len(seen) == 1 and seen.dtype.kind in "iuf" and seen[0] in (-1, 1):
         return np.array([-1, 1], dtype=float if seen.dtype.kind == "f" else int)
     return seen
 
 
 def declared(y: NDArray[Any], classes: Any) -> Labels:
-    """The labels of a batch, or the `classes` that its caller says there are."""
+    """Return the labels of a batch, or the `classes` that its caller says there are."""
     if classes is None:
         return np.unique(y)
     given = np.unique(column_or_1d(classes))
@@ -51,7 +83,7 @@ def declared(y: NDArray[Any], classes: Any) -> Labels:
 
 
 def union(known: Labels, new: Labels) -> Labels:
-    """Both sets of labels, which must be of one kind."""
+    """Join two sets of labels, which must both be text or both be numbers."""
     if isinstance(known[0], str) != isinstance(new[0], str):
         raise InputError(
             f"The labels {listed(new.tolist())} and the classes so far, {listed(known.tolist())}, "
@@ -61,10 +93,10 @@ def union(known: Labels, new: Labels) -> Labels:
 
 
 def grown(weights: Floats, before: Labels, now: Labels) -> Floats:
-    """Weights for the classes `now` that keep the odds among the classes `before`.
+    """Return weights for the classes `now` that keep the odds among the classes `before`.
 
-    Two classes' w is the softmax pair (−w/2, w/2), and a new class starts at zero. But if only
-    one class had been seen, the other of the pair stood for every class still to come.
+    The one row w of two classes is the softmax pair (−w/2, w/2), and a new class starts at zero.
+    But if only one class had been seen, the other of the pair stood for every class still to come.
     """
     rows = np.vstack([-weights / 2, weights / 2]) if len(weights) == 1 else weights
     names = [None, *before.tolist()] if len(before) == 1 else before.tolist()
@@ -76,7 +108,7 @@ def grown(weights: Floats, before: Labels, now: Labels) -> Floats:
 
 
 def numbered_weights(weights: Mapping[Label, float], classes: Labels) -> dict[Label, float]:
-    """`class_weight` by each class's number.
+    """Return `class_weight` with each label replaced by the number of its class.
 
     As in scikit-learn, it may name other labels if it names every class: a fold may lack one.
     """
