@@ -228,6 +228,19 @@ def test_local_gd_averages_stages_from_the_same_start(classes):
     np.testing.assert_allclose(found["local_gd"]["weights"], W.squeeze(), rtol=1e-10)
 
 
+def test_gaussian_replay_is_that_of_train_within_the_budget():
+    tasks, options = [(X, y) for X, y, _ in blobs(3)], {"intercept": True, "l2": 1}
+    found = seqgd.compare(tasks, cycles=6, **options).to_dict()
+    run = seqgd.train(tasks, solver="gaussian-replay", cycles=2, **options)
+    method = found["methods"]["gaussian_replay"]
+    np.testing.assert_allclose(method["weights"], run.weights, rtol=1e-10)
+    assert 0 < method["row_gradients"] <= found["budget"]
+    assert method["rows_kept"] == 0 < method["numbers_kept"]
+    without = seqgd.compare(tasks, cycles=1, intercept=True).to_dict()
+    assert "gaussian_replay" not in without["methods"]
+    assert "Gaussian replay needs dense rows" in without["notes"][-1]
+
+
 def test_tuning_takes_the_least_training_loss_and_ignores_the_test_rows():
     tasks = [(X, y) for X, y, _ in blobs(2)]
     X, y = map(np.concatenate, zip(*tasks, strict=True))
@@ -261,7 +274,7 @@ def test_a_stage_of_ewc_reaches_its_minimum_at_any_strength(strength):
     """Plain descent on this penalty would diverge at once."""
     tasks = [(X, y) for X, y, _ in blobs(2)[:2]]
     work = Workload.prepare(LocalSource(seqgd.Tasks(tasks)), Settings())
-    first, second = Methods(work, [], Options(0.1, None), False).ewc(strength).tasks
+    first, second = Methods(work, [], Options(0.1, None), Settings()).ewc(strength).tasks
     step, terms = work.plan.step_size, GradientTerms()
     anchor = first.descend(np.zeros((1, 3)), step, 5, terms)
     W = anchor + second.descend(anchor, step, 300, terms)
@@ -328,7 +341,7 @@ def test_python_gives_what_the_command_prints(cli):
 def test_a_newer_method_that_fails_gets_only_a_note(cli, monkeypatch):
     result = cli.json("compare", OVERLAP, "--loss", "exponential", "--step-size", 0.01)
     assert list(result["methods"]) == [*METHODS, "a_gem", "local_gd"]
-    assert [note.split()[0] for note in result["notes"][-2:]] == ["EWC", "Newton"]
+    assert [note.split()[0] for note in result["notes"][-3:]] == ["EWC", "Newton", "Gaussian"]
 
     wide = [(sparse.csr_array(np.eye(2, 6000, k)), [0, 1]) for k in (0, 1)]
     result = seqgd.compare(wide, cycles=2, l2=1).to_dict()

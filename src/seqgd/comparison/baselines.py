@@ -14,6 +14,7 @@ from seqgd.engine.objectives.base import GradientTerms, Measure, Objective, Sums
 from seqgd.engine.objectives.joined import JoinedObjective
 from seqgd.engine.objectives.local import LocalObjective
 from seqgd.engine.solvers.newton.sums import loss_and_gradient
+from seqgd.engine.solvers.replay.losses import loss_of_rows
 from seqgd.utils.arrays import Floats
 from seqgd.utils.blocks import chunks, products, weighted_sums
 
@@ -193,5 +194,6 @@ class CountedObjective(_Variant):
         self._cost = cost
 
     def summed(self, function: Callable[..., Sums], *arguments: Any) -> Sums:
-        self._cost.spent += self.rows * (function is loss_and_gradient)
+        if function in (loss_and_gradient, loss_of_rows):
+            self._cost.spent += self.rows
         return super().summed(function, *arguments)

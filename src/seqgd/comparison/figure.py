@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter, PercentFormatter
+from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter
 
 from seqgd.comparison.methods import TITLES
 from seqgd.comparison.running import Comparison, Entry
@@ -24,9 +24,13 @@ def draw(comparison: Comparison) -> Figure:
     figure, size = Figure(), (8.4, 4.4)
     left, right = (style.new_axes(size, figure=figure) for _ in range(2))
     grid = figure.add_gridspec(1, 2, wspace=0.06)
+    low, high = _span(comparison)
     for ax, place in zip((left, right), (grid[0], grid[1]), strict=True):
         ax.set_subplotspec(place)
-        ax.set(xscale="log", xlabel="Row-gradients", xlim=_span(comparison))
+        ax.set(xscale="log", xlabel="Row-gradients", xlim=(low, high))
+        if high < 100 * low:  # Powers of ten alone could leave the axis with one label, or none.
+            ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            ax.xaxis.set_major_formatter("{x:,.0f}" if high < 1e7 else "{x:.0e}")
         ax.xaxis.set_minor_formatter(NullFormatter())
     _draw_loss(left, comparison)
     measure = "test_accuracy" if comparison.tested else "accuracy"
@@ -40,11 +44,9 @@ def draw(comparison: Comparison) -> Figure:
 
 
 def _span(comparison: Comparison) -> tuple[float, float]:
-    """Return limits from the first cycle to the budget that show at least two powers of ten."""
-    budget = comparison.budget
-    decade = 10.0 ** (len(str(budget)) - 2)
+    """Return the limits of the cost's axis, from the first cycle to the budget."""
     spent = np.concatenate([entry.curves["row_gradients"] for entry in comparison.methods])
-    return min(spent[spent > 0].min(), decade) / 1.3, max(budget, spent.max()) * 1.3
+    return spent[spent > 0].min() / 1.5, max(comparison.budget, spent.max()) * 1.5
 
 
 def _draw_loss(ax: Axes, comparison: Comparison) -> None:

@@ -27,6 +27,7 @@ from seqgd.engine.plan import Plan
 from seqgd.engine.solvers import solver_of
 from seqgd.engine.solvers.newton.expansion import is_exact
 from seqgd.errors import InputError
+from seqgd.settings import Settings
 from seqgd.training.planning import auto_step_size
 from seqgd.training.workload import Workload
 from seqgd.utils.arrays import Floats
@@ -42,6 +43,7 @@ TITLES = {
     "a_gem": "A-GEM",
     "newton": "Newton",
     "local_gd": "Local GD",
+    "gaussian_replay": "Gaussian replay",
     "optimum": "Pooled optimum",
     "best_found": "Best pooled found",
     "max_margin": "Sequential Max-Margin",
@@ -51,21 +53,22 @@ TITLES = {
 """These are the titles of the methods and then of the references, by their keys in JSON."""
 REQUIRED = ("sequential", "drift_corrected", "pooled", "replay", "penalty")
 """These methods take any tasks, and the command fails if one of them diverges."""
-OPTIONAL = ("ewc", "a_gem", "newton", "local_gd")
+OPTIONAL = ("ewc", "a_gem", "newton", "local_gd", "gaussian_replay")
 """Whatever goes wrong with one of these methods only gets a note."""
-UNCOUNTED = {"ewc": "Fisher information", "newton": "Hessians"}
+UNCOUNTED = {"ewc": "Fisher information", "newton": "Hessians", "gaussian_replay": "draws"}
 """These methods do work that is not counted in their row-gradients."""
 
 STEP_FACTORS = (1.0, 0.25, 4.0, 16.0)
 STRENGTH_FACTORS = (1.0, 0.1, 10.0, 100.0, 1000.0)
 """Tuning tries these multiples of a method's step size and strength. The default comes first."""
 _WITH_STRENGTH = ("penalty", "ewc")
-_WITH_OWN_STEP = ("newton",)
+_WITH_OWN_STEP = ("newton", "gaussian_replay")
 
 TOO_LARGE = "could take long on tasks this large; `analyze=True` asks for it"
 QUICK_WORK = 1e11
 """Second moments that take more multiplications than this have to be asked for."""
 _KRONECKER_CYCLES = 10
+_GAUSSIAN_CYCLES = 3
 
 
 class LeftOut(Exception):
@@ -113,7 +116,7 @@ class Method:
     plan: Plan
     tasks: Sequence[Objective]
     numbers_kept: int = 0
-    """The method keeps this many numbers, apart from the weights and any rows."""
+    """The method keeps this many numbers, apart from the weights, rows and the solver's arrays."""
     memory: Memory | None = None
     cost: Cost | None = None
     """The cost is None if the method takes K steps on each task, as Sequential GD does."""
@@ -137,10 +140,11 @@ class Methods:
     """
 
     def __init__(
-        self, work: Workload, rows: Sequence[Rows], options: Options, thorough: bool
+        self, work: Workload, rows: Sequence[Rows], options: Options, settings: Settings
     ) -> None:
         self._work, self._plan, self._rows = work, work.plan, rows
-        self._buffer, self._thorough = options.buffer, thorough
+        self._buffer, self._cycles = options.buffer, settings.cycles
+        self._thorough = bool(settings.analyze)
         self._tasks = [task for task in work.objectives if isinstance(task, LocalObjective)]
         self._indices, self._size = range(len(self._tasks)), math.prod(work.plan.shape)
         self._sigma = max(task.sigma_max() for task in self._tasks)
@@ -163,7 +167,7 @@ class Methods:
 
     def drift_corrected(self) -> Method:
         plan = self._at_auto(replace(self._plan, correct_drift=True))
-        return Method(plan, self._work.objectives, len(self._tasks) * self._size)
+        return Method(plan, self._work.objectives)
 
     def pooled(self) -> Method:
         everything = Memory(self._tasks, dict(enumerate(self._tasks)), seen=set(self._indices))
@@ -203,18 +207,34 @@ class Methods:
 
     def newton(self) -> Method:
         """Build Newton's method, with a limit on the cycles where it cannot stop by itself."""
-        plan = replace(self._plan, solver="newton", step_rule="solver", step_size=None)
-        try:
-            numbers = sum(map(math.prod, solver_of(plan).shapes().values()))
-        except InputError as error:
-            limit = re.split(r"[.:] ", str(error))[0]  # The rest is advice for `train`.
-            raise LeftOut(limit.removeprefix("`solver='newton'` ")) from None
+        plan = self._with_solver("newton")
         side = self._size if is_exact(plan) else plan.shape[1]
         if sum(plan.rows) * side**2 > QUICK_WORK and not self._thorough:
             raise LeftOut(TOO_LARGE)
         cost, cycles = Cost(), None if is_exact(plan) else _KRONECKER_CYCLES
         tasks = [CountedObjective(task, cost) for task in self._tasks]
-        return Method(plan, tasks, numbers, cost=cost, most_cycles=cycles)
+        return Method(plan, tasks, cost=cost, most_cycles=cycles)
+
+    def gaussian_replay(self) -> Method:
+        """Build Gaussian replay, for as many of its three cycles as the budget pays for.
+
+        Its stage takes up to 3K steps, and so costs three of Sequential GD's.
+        """
+        if not (self._work.data.dense and self._plan.intercept and self._plan.l2 > 0):
+            raise LeftOut("needs dense rows, `intercept=True` and a penalty such as `l2=1`")
+        cost, cycles = Cost(), min(_GAUSSIAN_CYCLES, max(1, self._cycles // 3))
+        tasks = [CountedObjective(task, cost) for task in self._tasks]
+        return Method(self._with_solver("gaussian-replay"), tasks, cost=cost, most_cycles=cycles)
+
+    def _with_solver(self, solver: str) -> Plan:
+        """Return the plan for a solver that sets its own step, if it can take these tasks."""
+        plan = replace(self._plan, solver=solver, step_rule="solver", step_size=None)
+        try:
+            solver_of(plan).shapes()
+        except InputError as error:
+            limit = re.split(r"[.:] ", str(error))[0]  # The rest is advice for `train`.
+            raise LeftOut(limit.removeprefix(f"`solver={solver!r}` ")) from None
+        return plan
 
     def _replaying(self, memory: Memory, stages: Sequence[int]) -> Method:
         sigmas = [memory.joined(self._indices, whole=index).sigma_max() for index in stages]

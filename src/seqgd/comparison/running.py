@@ -36,6 +36,7 @@ from seqgd.training.source import DataSource, LocalSource
 from seqgd.training.trainer import Monitor
 from seqgd.training.workload import Workload
 from seqgd.utils.arrays import Floats
+from seqgd.utils.text import counted
 from seqgd.utils.threads import serial_blas
 
 MAX_STEPS = 10**10
@@ -113,7 +114,7 @@ def compare(
                 f"compare takes every step, and at most {MAX_STEPS:,} of them. Lower `cycles` or "
                 "`steps`; for far horizons there is `seqgd run --fast-forward`."
             )
-        methods, keys = Methods(work, data.tasks._rows, options, thorough), REQUIRED + OPTIONAL
+        methods, keys = Methods(work, data.tasks._rows, options, settings), REQUIRED + OPTIONAL
         runs: list[Entry] = []
         remarks: list[str] = []
         total, started = sum(len(trials(key, options.tune)) for key in keys), count()
@@ -183,7 +184,7 @@ def _noting(key: str, notes: list[str]) -> Iterator[None]:
             yield
     except LeftOut as reason:
         notes.append(f"{TITLES[key]} {reason}.")
-    except (ArithmeticError, MemoryError, np.linalg.LinAlgError) as error:
+    except (ArithmeticError, InputError, MemoryError, np.linalg.LinAlgError) as error:
         if key in REQUIRED:
             raise
         notes.append(f"{TITLES[key]} failed on these tasks: {str(error) or 'out of memory'}.")
@@ -203,7 +204,7 @@ def _run(
     plan, cost, solver = method.plan, method.cost, solver_of(method.plan)
     if method.most_cycles is not None and plan.order.stages_in(method.most_cycles) < stages:
         stages = plan.order.stages_in(method.most_cycles)
-        notes.append(f"{TITLES[key]} was stopped after {method.most_cycles} cycles.")
+        notes.append(f"{TITLES[key]} was stopped after {counted(method.most_cycles, 'cycle')}.")
     spent = {0: 0}  # The row-gradients so far are noted at each pause, by the stage.
 
     def pause() -> None:
@@ -232,7 +233,7 @@ def _run(
         key=key,
         weights=state.weights,
         rows_kept=method.rows_kept,
-        numbers_kept=method.numbers_kept,
+        numbers_kept=method.numbers_kept + sum(array.size for array in state.arrays.values()),
         curves=curves,
         step_size=plan.step_size,
         diverged=diverged,
