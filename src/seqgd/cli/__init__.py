@@ -7,7 +7,18 @@ from typing import Annotated
 
 import typer
 
-from seqgd.cli import analyze, compare, evaluate, export, predict, relay, report, sweep, train
+from seqgd.cli import (
+    analyze,
+    compare,
+    evaluate,
+    export,
+    learn,
+    predict,
+    relay,
+    report,
+    sweep,
+    train,
+)
 from seqgd.cli.guard import guarded
 
 app = typer.Typer(
@@ -22,6 +33,8 @@ app = typer.Typer(
 for command in (
     train.run,
     train.resume,
+    learn.learn,
+    learn.unlearn,
     analyze.analyze,
     predict.predict,
     evaluate.evaluate,
