@@ -1,11 +1,14 @@
 """Small sites for the tests of relays, and the commands that start one."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
+
+from seqgd import relay
 
 SITES = ("north", "south", "west")
 
@@ -80,3 +83,29 @@ def edit_header(path, change):
     change(header)
     with Path(path).open("wb") as file:
         np.savez(file, **arrays | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)})
+
+
+def started(frames, reading=None, out="m.npz", **settings):
+    """Write and survey the sites, and start a relay of them."""
+    for file in write(frames):
+        relay.survey(file, f"{file}.survey", overwrite=True, **reading or {})
+    return relay.start([f"{site}.csv.survey" for site in frames], out, overwrite=True, **settings)
+
+
+def visited_copy(site, source="m.npz", name=None, **options):
+    """Let a site visit a copy of its own, and return the copy's path."""
+    copy = shutil.copy(source, name or f"{site}.npz")
+    relay.visit(copy, f"{site}.csv", **options)
+    return copy
+
+
+def merged_round(sites):
+    return relay.merge([visited_copy(site) for site in sites], "m.npz", overwrite=True)
+
+
+def rounds_to_the_end(sites, most=12):
+    """Merge rounds until no visit would help, and return the last status."""
+    for _ in range(most):
+        if (status := merged_round(sites)).next is None:
+            break
+    return status

@@ -15,7 +15,6 @@ from seqgd.relay.results import Result
 from seqgd.settings import OPTIONS, Settings
 
 PathLike: TypeAlias = str | os.PathLike[str]
-_path, _known = as_path, known_options
 
 
 def start(

@@ -119,12 +119,6 @@ def of_status(relay: RelayFile) -> Result:
     return Result(document, *parts)
 
 
-def coefficients(relay: RelayFile) -> tuple[list[dict[str, Any]] | None, tuple[str, ...]]:
-    """Return the last model's coefficients, unless they are too many, and the notes on them."""
-    statistics, notes = _statistics(relay, len(relay.models) - 1, Progress.of(relay))
-    return statistics["coefficients"], notes
-
-
 def _statistics(
     relay: RelayFile, index: int, progress: Progress
 ) -> tuple[dict[str, Any], tuple[str, ...]]:

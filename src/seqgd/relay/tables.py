@@ -3,11 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from seqgd.engine.plan import Plan
-from seqgd.engine.state import State
-from seqgd.relay.file import RelayFile, RelayModel
+from seqgd.relay.file import RelayFile
 from seqgd.utils.tables import TextTable, number
 from seqgd.utils.text import listed, quoted
 
@@ -16,9 +13,7 @@ _MAX_COUNTED_CLASSES = 6
 _ERRORS = {"model": "", "robust": "robust", "cluster": "clustered by site"}
 
 
-def settings_table(relay: RelayFile | Plan) -> TextTable:
-    if isinstance(relay, Plan):
-        relay = RelayFile((RelayModel(relay, State(np.zeros(0)), np.zeros(0)),), ())
+def settings_table(relay: RelayFile) -> TextTable:
     plan, encoding = relay.plan, relay.plan.encoding
     rows = _of_regression(plan) if plan.solver == "newton" else _of_descent(plan)
     if encoding.formula is None:

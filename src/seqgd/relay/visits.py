@@ -68,7 +68,7 @@ def visiting(
     content = None
     try:
         with writer(model) as target, serial_blas():
-            report, after = _visited(RelayFile.load(model), path, name, options, update)
+            report, after = visited(RelayFile.load(model), path, name, options, update)
             write_atomically(target, content := after.to_bytes())
             yield report, after
     except BaseException as error:
@@ -78,9 +78,10 @@ def visiting(
         raise
 
 
-def _visited(
+def visited(
     relay: RelayFile, path: Path, name: str, options: Mapping[str, Any], update: bool
 ) -> tuple[Visit, RelayFile]:
+    """Return the report of a visit and the relay after it, without writing any file."""
     index = _find_site(relay.plan, name)
     known = relay.sites[index]
     parsed = as_stored(
