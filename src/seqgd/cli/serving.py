@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -31,6 +33,8 @@ SiteName = Annotated[
 
 _LAYOUT = ("delimiter", "decimal", "encoding", "header", "names")
 """These options describe one site's own file, and may well be wrong for another file."""
+_FOR_ANY_FILE = ("weight", "missing", "na", "keep_case")
+"""These options say what rows and cells mean, however a file is laid out."""
 
 _Rows = TypeVar("_Rows")
 
@@ -45,37 +49,56 @@ def read_rows(
 ) -> _Rows:
     """Call `read` with the model's encoding, and with the options that its relay remembers.
 
-    The flags that were typed always win. The remembered options are those of the files' own sites,
-    or else those on which all sites agree. If they do not fit, the files are read without them.
+    The flags that were typed always win. New files need not be laid out as the sites' were, so
+    several sets of options are tried in turn, and only the warnings of the one that fits are shown.
+    """
+    encoding = saved.plan.encoding
+    typed = {name for name, value in context.params.items() if value not in (None, (), [])}
+    attempts: list[ReadOptions] = []
+    for remembered in _remembered(saved, files, site):
+        options = replace(
+            reading, **{key: it for key, it in remembered.items() if key not in typed}
+        )
+        if options not in attempts:
+            attempts.append(options)
+    if site is not None and saved.readings and encoding.formula is None:
+        if Lookup(saved.readings).find(site) is None:
+            sites = listed(list(saved.readings))
+            raise InputError(f"The site {quoted(site)} is none of the relay's, which are {sites}.")
+        site = None  # It has only chosen the reading options.
+    if len(attempts) == 1:
+        return encoding.read_at_site(partial(read, attempts[0]), site, reading.unknown)
+
+    failures: dict[ReadOptions, InputError] = {}
+    for options in attempts:
+        try:
+            with warnings.catch_warnings(record=True) as caught:
+                rows = encoding.read_at_site(partial(read, options), site, reading.unknown)
+        except InputError as error:
+            failures[options] = error
+            continue
+        for warning in caught:
+            warnings.warn(warning.message, stacklevel=1)
+        return rows
+    raise _true_failure(failures, files[0], encoding)
+
+
+def _remembered(saved: SavedModel, files: Sequence[Path], site: str | None) -> list[dict[str, Any]]:
+    """Return the sets of options to try, the likeliest first.
+
+    They are those of the files' own sites, or else those on which all the relay's sites agree.
     """
     from seqgd.data.files.reader import task_names
 
-    sites, encoding = list(saved.readings), saved.plan.encoding
-    own = [Lookup(sites).find(name) for name in (task_names(files) if site is None else [site])]
-    if site is not None and sites and encoding.formula is None:
-        if own == [None]:
-            raise InputError(f"The site {quoted(site)} is none of {listed(sites)}. Check `site`.")
-        site = None  # It has only chosen the reading options.
-    known = [saved.readings[sites[index]] for index in own if index is not None]
-    remembered = _agreed(known if len(known) == len(own) else list(saved.readings.values()))
-    typed = {name for name, value in context.params.items() if value not in (None, (), [])}
-    remembered = {name: value for name, value in remembered.items() if name not in typed}
-    attempts = [remembered, {key: it for key, it in remembered.items() if key not in _LAYOUT}]
-    if len(known) < len(own) or context.params["site"] is not None:
-        attempts.reverse()
-
-    failures: dict[ReadOptions, InputError] = {}
-    for options in dict.fromkeys(replace(reading, **attempt) for attempt in [*attempts, {}]):
-        try:
-            return encoding.read_at_site(partial(read, options), site, reading.unknown)
-        except InputError as error:
-            failures[options] = error
-    first, second = (failures[replace(reading, **attempt)] for attempt in attempts)
-    if str(first) == str(second):
-        raise first
-    layout = ", ".join(f"`{name}`" for name in _LAYOUT if name in remembered)
-    how = "With" if attempts[1] is remembered else "Without"
-    raise InputError(f"{first} {how} the {layout} that the relay remembers: {second}")
+    readings, lookup = list(saved.readings.values()), Lookup(saved.readings)
+    found = [lookup.find(name) for name in (task_names(files) if site is None else [site])]
+    own = [readings[index] for index in found if index is not None]
+    remembered = _agreed(own if len(own) == len(found) else readings)
+    detected = {name: value for name, value in remembered.items() if name not in _LAYOUT}
+    least = {name: value for name, value in remembered.items() if name in _FOR_ANY_FILE}
+    if site is None and len(own) == len(found):  # The files are named after their sites.
+        return [remembered, detected, least]
+    return [detected, remembered, least]
 
 
 def _agreed(readings: Sequence[ReadOptions]) -> dict[str, Any]:
@@ -84,3 +107,22 @@ def _agreed(readings: Sequence[ReadOptions]) -> dict[str, Any]:
     values = {name: {getattr(each, name) for each in readings} for name in READING}
     agreed = {name: found.pop() for name, found in values.items() if len(found) == 1}
     return {name: value for name, value in agreed.items() if value != getattr(default, name)}
+
+
+def _true_failure(
+    failures: Mapping[ReadOptions, InputError], file: Path, encoding: Encoding
+) -> InputError:
+    """Return the error under the options that at least find the model's columns in `file`."""
+    from seqgd.data.files.reader import read_unlabelled
+
+    for options, error in failures.items():
+        with suppress(InputError), warnings.catch_warnings(action="ignore"):
+            read_unlabelled(file, replace(options, unknown="mean"), encoding.at_site(None))
+            return error
+    messages = list(dict.fromkeys(map(str, failures.values())))
+    if len(messages) == 1:
+        return InputError(messages[0])
+    return InputError(
+        "The rows could be read neither as the relay's sites read theirs, nor otherwise. "
+        f"(1) {messages[0]} (2) {messages[1]}"
+    )

@@ -110,19 +110,20 @@ class Encoding:
     def terms(self) -> tuple[Term, ...]:
         """The whole terms, in the features' order. Without a formula, each column is one."""
         if self.formula is None:
-            sizes = zip(map(self.name, range(self.count)), np.diff(self.starts()), strict=True)
+            widths = np.diff(self.starts()).tolist()
+            sizes = [(self.name(column), width) for column, width in enumerate(widths)]
             references = {
                 self.name(column): f"{self.name(column)}={level}"
                 for column, level in (self.reference or {}).items()
             }
         else:
             groups = groupby(self.formula.features, key=lambda feature: feature.term)
-            sizes = ((name, len(list(features))) for name, features in groups)
+            sizes = [(name, len(list(features))) for name, features in groups]
             references = dict(self.formula.references)
         terms, start = [], 0
         for name, size in sizes:
             terms.append(Term(name, range(start, start + size), references.get(name)))
-            start += int(size)
+            start += size
         return tuple(terms)
 
     def column_keys(self) -> list[tuple[str, str | None]]:
@@ -167,7 +168,12 @@ class Encoding:
         Failing both, `unknown='mean'` gives the rows the average site.
         """
         if self.formula is None or not self.formula.uses_site:
-            if site is not None and (self.formula is None or SITE in map(fold, self.names or ())):
+            if site is not None and SITE in map(fold, self.names or ()):
+                raise InputError(
+                    f"In this model {quoted(SITE)} is a column of the training data, so the rows "
+                    "need that column, and `site` cannot stand in for it."
+                )
+            if site is not None and self.formula is None:
                 raise InputError("`site` is for a study's model whose formula uses the sites.")
             return read(self)
         if site is None:

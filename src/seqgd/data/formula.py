@@ -182,4 +182,5 @@ def _spline_part(x: Floats, knots: tuple[float, ...], index: int) -> Floats:
         return np.maximum(x - knot, 0.0) ** 3
 
     correction = cube_past(second_last) * (last - start) - cube_past(last) * (second_last - start)
-    return (cube_past(start) - correction / (last - second_last)) / np.square(last - knots[0])
+    cubic: Floats = cube_past(start) - correction / (last - second_last)
+    return cubic / np.float64(last - knots[0]) ** 2

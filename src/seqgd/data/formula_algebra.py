@@ -4,6 +4,7 @@ Both questions are answered by multiplying each feature out into a polynomial. I
 the encoded columns, and whatever cannot be multiplied out, such as a logarithm.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
 from functools import reduce
@@ -103,13 +104,13 @@ def _expanded(expression: Expression, column: Callable[[int], _Polynomial]) -> _
         return {_ONE: expression.numbers[0]}
     operands = [_expanded(operand, column) for operand in expression.operands]
     left, right = operands[0], operands[-1]
-    constant = right[_ONE] if right.keys() == {_ONE} else None
+    constant = right[_ONE] if right.keys() == {_ONE} else math.nan
     if operator in ("+", "-"):
         sign = 1.0 if operator == "+" else -1.0
         return {it: left.get(it, 0.0) + sign * right.get(it, 0.0) for it in left | right}
     if operator == "*" and len(left) * len(right) <= _MAX_MONOMIALS:
         return _product(left, right)
-    if operator == "/" and constant:
+    if operator == "/" and abs(constant) > 0:
         return _product(left, {_ONE: 1 / constant})
     if operator == "**" and constant in _EXPANDED_POWERS and len(left) ** constant < _MAX_MONOMIALS:
         return reduce(_product, [left] * int(constant))

@@ -95,8 +95,9 @@ def formula_encoding(
         if factor.reference is not None and not others
     }
     uses_site = pooled.count in reader.used
-    means = available.training_means if available.means is None else available.means
-    formula = Formula(text.strip(), outcome, features, references, tuple(means), uses_site)
+    formula = Formula(
+        text.strip(), outcome, features, references, _column_means(available), uses_site
+    )
     return _narrowed(available, sorted(reader.used), formula)
 
 
@@ -113,9 +114,18 @@ def _with_site(pooled: Encoding, sites: Mapping[str, float]) -> Encoding:
         names=(*(pooled.names or ()), SITE),
         levels={**pooled.levels, pooled.count: names},
     )
+    means = (*_column_means(pooled), *shares)
     if pooled.means is not None:
-        return replace(extended, means=(*pooled.means, *shares))
-    return extended.with_means(np.append(pooled.training_means, shares))
+        return replace(extended, means=means)
+    return extended.with_means(np.array(means))
+
+
+def _column_means(encoding: Encoding) -> tuple[float, ...]:
+    if encoding.means is not None:
+        return encoding.means
+    if encoding.training_means is None:
+        raise InputError("Some surveyed column has values too large to take a mean of.")
+    return tuple(encoding.training_means.tolist())
 
 
 def _narrowed(available: Encoding, used: Sequence[int], formula: Formula) -> Encoding:
@@ -127,7 +137,7 @@ def _narrowed(available: Encoding, used: Sequence[int], formula: Formula) -> Enc
         replace(feature, expression=feature.expression.substituted(renumbered.__getitem__))
         for feature in formula.features
     )
-    means = tuple(float(formula.column_means[index]) for index in kept)
+    means = tuple(formula.column_means[index] for index in kept)
     return replace(
         available,
         count=len(used),
@@ -250,10 +260,11 @@ class _Reader:
         """Return the right side with a plain name for each factor, and the factors by name."""
         from formulaic.parser.algos.tokenize import tokenize
 
-        words, factors = [], {}
+        words = []
+        factors: dict[str, _Factor] = {}
         names: dict[tuple[Expression, ...], str] = {}
         for token in tokenize(right_side):
-            word, kind = token.token, token.kind and token.kind.value
+            word, kind = token.token, token.kind.value
             if kind in ("name", "python"):
                 factor = self._call(word) if kind == "python" else self._column_factor(word)
                 word = names.setdefault(tuple(it for _, it in factor.parts), f"f{len(names)}")

@@ -58,13 +58,15 @@ def odds_ratio_table(models: Sequence[tuple[Coefficients, Encoding]], most: int)
     columns: list[dict[tuple[str, ...], str]] = []
     groups: dict[Any, dict[str, dict[tuple[str, ...], None]]] = {}
     for rows, encoding in reversed(models):
-        cells, whole = {}, _whole_terms(encoding)
+        cells: dict[tuple[str, ...], str] = {}
+        whole = _whole_terms(encoding)
         for row in with_references(leading(condensed(rows, encoding), most), encoding):
             if row["term"] != INTERCEPT:
-                key = (str(row["class"]), row["term"]) if "class" in row else (row["term"],)
+                name = str(row["term"])
+                key = (str(row["class"]), name) if "class" in row else (name,)
                 cells[key] = odds_ratio_text(row)
                 terms = groups.setdefault(row.get("class"), {})
-                terms.setdefault(whole.get(row["term"], row["term"]), {})[key] = None
+                terms.setdefault(whole.get(name, name), {})[key] = None
         columns.insert(0, cells)
     names = ["Class", "Term"] if len(groups) > 1 else ["Term"]
     keys = dict.fromkeys(key for terms in groups.values() for it in terms.values() for key in it)
