@@ -17,7 +17,7 @@ import numpy as np
 
 from seqgd.data.labels import Label, label_key, sorted_labels
 from seqgd.data.moments import Moments
-from seqgd.data.table import level_key
+from seqgd.data.spelling import level_match
 from seqgd.errors import SeqgdWarning
 from seqgd.utils.arrays import Floats
 from seqgd.utils.tables import number
@@ -212,7 +212,7 @@ def _disjoint_levels(profiles: Sequence[Profile]) -> Iterator[str]:
             continue
         groups: list[tuple[set[str], list[str]]] = []
         for source, own in levels.items():
-            keys = set(map(level_key, own))
+            keys = set(map(level_match(keep_case=False), own))
             linked = [group for group in groups if group[0] & keys]
             groups = [group for group in groups if not group[0] & keys]
             sources = [each for group in linked for each in group[1]]

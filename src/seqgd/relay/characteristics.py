@@ -12,10 +12,12 @@ from seqgd.data.disagreement import MAX_COLUMNS, ColumnSummary, Profile, column_
 from seqgd.data.extended import own_encoding, own_means
 from seqgd.data.labels import Label, sorted_labels
 from seqgd.data.moments import Moments
-from seqgd.data.table import level_key
+from seqgd.data.spelling import level_match
 from seqgd.relay.surveys import Survey
 from seqgd.utils.arrays import Ints
 from seqgd.utils.text import quoted
+
+_level_key = level_match(keep_case=False)
 
 
 @dataclass(frozen=True)
@@ -128,8 +130,8 @@ class _Form:
             high = round(own.values * (own.mean - self.two_values[0])) if own.values else 0
             levels = dict(zip(self.levels, (own.values - high, high), strict=True))
         elif own.levels is not None:
-            counts = {level_key(level): count for level, count in own.levels.items()}
-            levels = {it: own.levels.get(it, counts.get(level_key(it), 0)) for it in self.levels}
+            counts = {_level_key(level): count for level, count in own.levels.items()}
+            levels = {it: own.levels.get(it, counts.get(_level_key(it), 0)) for it in self.levels}
         deviation = own.deviation
         if not self.weighted:
             deviation *= math.sqrt(own.values / (own.values - 1)) if own.values > 1 else math.nan
@@ -191,10 +193,10 @@ def _pooled(groups: Sequence[_Group]) -> _Group:
         counts, spellings = Counter[str](), dict[str, str]()
         tallies = [group.summary.levels or {} for group in groups]
         for level in sorted((level for own in tallies for level in own), key=len):
-            spellings.setdefault(level_key(level), level)  # The shortest is 4 rather than 4.0.
+            spellings.setdefault(_level_key(level), level)  # The shortest is 4 rather than 4.0.
         for own in tallies:
             for level, count in own.items():
-                spelt = spellings[level_key(level)]
+                spelt = spellings[_level_key(level)]
                 # One site has both spellings only under `keep_case`, and they are then two levels.
                 counts[level if spelt in own else spelt] += count
         return _Group(rows, 0.0, ColumnSummary(values, levels=counts))

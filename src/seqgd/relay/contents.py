@@ -34,8 +34,11 @@ _SURVEY = {
     **_FORMAT,
     r"name|columns\.source": "The site's name.",
     **_SITE,
-    r"columns\.(count|names|index_base|keep_case|na)": (
-        "The columns' names, and the words that mean a missing value."
+    r"columns\.(count|names|index_base|keep_case|na|column_na)": (
+        "The columns' names, and the words and codes that mean a missing value."
+    ),
+    r"columns\.orders\.(columns|labels|value_labels)": (
+        "The levels and labels that the file declares, in their order, even those that no row has."
     ),
     r"columns\.rows|labels|label_rows": "Every label, and the number of rows in all and with each.",
     r"columns\.levels(\.(column|levels|rows))?": (
@@ -65,11 +68,15 @@ _RELAY = {
     r"plan\.(tasks|rows|weighted_rows)": "Each site's name, number of rows and total weight.",
     **_SITE,
     r"plan\.classes\.(values|groups)": "The labels that any site has.",
-    r"plan\.encoding\.(count|names|index_base|keep_case|na|reference|levels(\.column|\.levels)?)": (
+    r"plan\.encoding\.(count|names|index_base|keep_case|(column_)?na|reference|levels(\.\w+)?)": (
         "The columns' names, the levels that any site has, and the words that mean a missing value."
     ),
     r"plan\.encoding\.means|plan\.encoding\.formula\.column_means|training_means": (
         "The mean of each column and level, over all sites together."
+    ),
+    r"fills\.(columns|hashes)": (
+        "The columns whose gaps are filled, and a hash of each site's sums in them, which does not "
+        "hide those sums."
     ),
     r"plan\.encoding\.formula\..+": "Each model's formula and its terms, as data and not as code.",
     (
