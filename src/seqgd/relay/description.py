@@ -370,8 +370,7 @@ def _contents_table(account: Sequence[_Entry], files: int) -> TextTable:
         about = entry["about"]
         if len(entry["files"]) < files:
             about += f" This is only in {listed(entry['files'])}."
-        name = [*entry["arrays"], *entry["keys"]][0].rpartition(".")[2].rpartition("/")[2]
-        if len(entry["arrays"]) + len(entry["keys"]) > 1:
-            name += ", …"
+        names = entry["keys"] + entry["arrays"]
+        name = min(names, key=len) + (", …" if len(names) > 1 else "")
         rows.append((name, about, f"{entry['numbers']:,}" if entry["arrays"] else ""))
     return TextTable(rows, ("Stored as", "What it is", "Numbers"), 2)
