@@ -28,7 +28,7 @@ def patients(seed, rows=120):
 
 def changed(frame, rows, **values):
     """Return `frame` with these values in the `rows`, which are numbers or a condition."""
-    chosen = rows if isinstance(rows, pl.Expr) else pl.int_range(pl.len()).is_in(rows)
+    chosen = rows if isinstance(rows, pl.Expr) else pl.int_range(pl.len()).is_in(list(rows))
     return frame.with_columns(
         pl.when(chosen).then(pl.lit(value)).otherwise(name).alias(name)
         for name, value in values.items()

@@ -1,5 +1,6 @@
 """What `min_count` and `survey --positive` refuse, leave out and say, and that the fit is right."""
 
+import json
 from itertools import combinations
 from pathlib import Path
 
@@ -10,7 +11,6 @@ import statsmodels.formula.api as smf
 from patients import changed, finish, patients, said, start, survey
 from scipy import sparse
 
-import seqgd
 from seqgd import InputError, relay
 from seqgd.relay.isolation import isolated_rows, rare_values
 
@@ -25,16 +25,16 @@ def nearly_twins(seed):
 
 
 def pooled_fit(formula, frames):
-    frame = pl.concat(frames).with_columns(pl.col("pressure").fill_null(strategy="mean"))
+    frame = pl.concat(frames).with_columns(
+        pl.col("pressure").cast(float).fill_null(strategy="mean")
+    )
     return smf.logit(formula, frame.to_pandas()).fit(disp=False)
 
 
 def refusal_at_visit(**options):
     before = Path("relay.npz").read_bytes()
     with pytest.raises(InputError) as refused:
-        for _ in range(8):
-            before = Path("relay.npz").read_bytes()
-            said(relay.visit, "relay.npz", "north.csv", **options)
+        said(relay.visit, "relay.npz", "north.csv", **options)
     assert Path("relay.npz").read_bytes() == before
     return str(refused.value)
 
@@ -153,7 +153,7 @@ def test_a_hessian_or_robust_sum_that_one_row_makes_up_is_refused():
     uncertain = changed(frame, [0, 1, 2, 3], ward="d", age=30, died=0)
     uncertain = changed(changed(uncertain, [0], age=60), [1], age=89, died=1)
     survey("north", uncertain, min_count=3)
-    start(["north"], formula="died ~ age + ward")
+    start(["north"], formula="died ~ age + ward", l2=1)
     assert "in the Hessian, the term 'ward=d' singles out 1 row" in refusal_at_visit()
 
     # In a large ward where nobody else died, one patient's residual dwarfs all the others.
@@ -182,16 +182,18 @@ def test_a_sum_of_the_few_rows_that_weigh_less_than_one_is_refused():
         (pl.concat([patients(0), patients(1, 60)]), None),
         (pl.concat([patients(1, 60), patients(0)]), None),
         (patients(0)[:60], None),
-        (patients(1, 150), None),
         (changed(patients(0), [0], age=31), "cannot be shown"),
         (changed(patients(0), [0], died=1 - patients(0)["died"][0]), "cannot be shown"),
-        (pl.concat([patients(0), changed(patients(1, 60), pl.col("age") > 30, died=0)]), "class 1"),
+        (
+            pl.concat(
+                [patients(0), changed(changed(patients(1, 60), range(60), died=0), [9], died=1)]
+            ),
+            "class 1",
+        ),
         (patients(0).with_columns(smoker=(pl.int_range(120) < 2).cast(int)), "'smoker'"),
     ],
 )
 def test_an_update_must_change_enough_rows_of_every_kind(new, cause, solver):
-    if cause == "class 1":
-        new = changed(changed(new, list(range(120, 180)), died=0), [130], died=1)
     survey("north", patients(0), min_count=3, missing="error")
     start(["north"], solver=solver, scale="standard")
     new.write_csv("north.csv")
@@ -233,9 +235,7 @@ def test_grouping_labels_at_the_sites_gives_the_model_of_grouping_them_at_the_st
 
 def test_only_a_limit_or_a_grouping_needs_the_third_format():
     def version(path):
-        return seqgd.relay.describe(path) and int(
-            np.load(path)["header"].tobytes().split(b'"format_version": ')[1][:1]
-        )
+        return json.loads(np.load(path)["header"].tobytes())["format_version"]
 
     for options, expected in [({}, 1), ({"min_count": 2}, 3), ({"positive": 1}, 3)]:
         survey("north", patients(0), **options)

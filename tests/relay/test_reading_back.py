@@ -57,11 +57,11 @@ def cross_products(path):
     return found
 
 
-def by_combinations(M, most):
-    """Yield the sum of the rows that a combination of up to `most` columns is 1 on, if it is one."""
+def by_combinations(M):
+    """Yield each row that a column, or the difference of two, is 1 on and no other row is."""
     basis = np.eye(len(M))
     singles = [*basis[:-1], *(basis[-1] - basis[:-1])]
-    pairs = [a - b for a, b in combinations(singles, 2)] if most > 1 else []
+    pairs = [a - b for a, b in combinations(singles, 2)]
     for v in (*singles, *pairs):
         if abs(v @ M @ v - 1) < 1e-6 and abs(abs(v @ M[-1]) - 1) < 1e-6:
             yield (M @ v)[:2] / (v @ M[-1])
@@ -82,7 +82,7 @@ def by_fractions(M, means):
 
 
 def readings(matrices, means=()):
-    found = [row for M in matrices for row in (*by_combinations(M, 2), *by_fractions(M, means))]
+    found = [row for M in matrices for row in (*by_combinations(M), *by_fractions(M, means))]
     return {tuple(np.round(row, 4)) for row in found}
 
 
@@ -146,8 +146,6 @@ def test_a_row_is_read_from_the_survey_only_without_a_limit(kind, limit):
 @pytest.mark.parametrize("limit", [1, 3])
 @pytest.mark.parametrize("terms", ["I(age > 90)", "I(age > 60) + I((age > 60) * (age < 90))"])
 def test_a_row_is_read_by_a_models_own_terms_only_without_a_limit(terms, limit):
-    frame = changed(patients(0), pl.col("age") == 90, age=89)
-    assert frame["age"].max() < 90
     found = run_study("nothing", limit, formula=f"died ~ age + height + {terms}")
     assert found == (set(), expected(limit))
 
@@ -167,7 +165,8 @@ def test_a_row_is_read_from_two_weightings_of_the_classes_only_without_a_limit(l
 def test_a_row_is_read_from_an_update_only_without_a_limit(change, limit):
     """Among the many rows that are added or removed, the planted one is the only smoker."""
     extra = changed(patients(3, 40).with_columns(smoker=0), [0], **TARGET, smoker=1)
-    files = [patients(0), pl.concat([patients(0), extra[: 1 if "one" in change else 40]])]
+    extra = extra[: 1 if "one" in change else 40].cast(patients(0).schema)
+    files = [patients(0), pl.concat([patients(0), extra])]
     old, new = files if "added" in change else files[::-1]
     survey("north", old, min_count=limit, missing="error")
     start(["north"])

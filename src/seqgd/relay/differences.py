@@ -65,7 +65,7 @@ class Change:
         """`rows` are the site's new rows, as each model encodes them."""
         old, new = (relay.sites[index].class_rows or () for relay in (before, after))
         by_class = {
-            f"the class {quoted(label)}": now - then
+            f"rows in the class {quoted(label)}": now - then
             for label, then, now in zip(after.plan.classes.values, old, new, strict=False)
         }
         found = (_difference(*pair, index) for pair in zip(before.models, rows, strict=True))
@@ -94,7 +94,7 @@ class Change:
         for difference in self.differences:
             shifts |= difference.shifts
         found = [
-            f"the update changes {group} by {counted(abs(round(shift)), 'row')}"
+            f"the update changes the number of {group} by only {abs(round(shift))}"
             for group, shift in shifts.items()
             if 0 < abs(round(shift)) < limit
         ]
@@ -145,9 +145,9 @@ def _groups(plan: Plan, X: Floats) -> dict[str, Floats]:
     groups = {}
     for name, values in zip(plan.encoding.features, X.T, strict=True):
         if values.min() == 0 and values.max() == 1 and len(np.unique(values)) <= 3:
-            groups[f"the rows with {quoted(name)}"] = values
-            groups[f"the rows without {quoted(name)}"] = 1 - values
+            groups[f"rows with {quoted(name)}"] = values
+            groups[f"rows without {quoted(name)}"] = 1 - values
     for term in plan.encoding.terms:
         if term.reference is not None:
-            groups[f"the rows with {quoted(term.reference)}"] = 1 - X[:, term.features].sum(axis=1)
+            groups[f"rows with {quoted(term.reference)}"] = 1 - X[:, term.features].sum(axis=1)
     return groups
