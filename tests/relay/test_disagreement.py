@@ -13,7 +13,7 @@ pytestmark = pytest.mark.usefixtures("cli")
 SITES = ("north", "south", "west")
 EXAMPLES = Path(__file__).parents[2] / "examples" / "sites"
 READING = ("--label", "died", "--categorical", "ward", "--missing", "mean")
-RUN = ("--cycles", 1, "--intercept", "--solver", "newton", "--no-analyze")
+RUN = ("--cycles", 1, "--intercept", "--no-analyze")
 
 
 def plant(fault, count=3, **options):
@@ -41,7 +41,7 @@ def in_run(cli, names, *options):
 VALUES = {
     "other units": ("pressure", lambda it: it.with_columns(pl.col("pressure") / 7.5)),
     "larger units": ("height", lambda it: it.with_columns(pl.col("height") * 10)),
-    "another origin": ("age", lambda it: it.with_columns(2020 - pl.col("age"))),
+    "another origin": ("age", lambda it: it.with_columns(age=2020 - pl.col("age"))),
     "a code of 999": ("pressure", lambda it: changed(it, [3, 50], pressure=999)),
     "a constant": ("pressure", lambda it: it.with_columns(pressure=0)),
     "a constant with gaps": ("age", lambda it: changed(it.with_columns(age=0.1), [1], age=None)),

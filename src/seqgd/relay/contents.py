@@ -93,7 +93,7 @@ _RELAY = {
         "move reflects the gradient of the site that made it."
     ),
     "losses": "Each site's loss, summed over its rows.",
-    "gradients?|first_class_sums|gradient_memory": (
+    "gradients?|first_class_sums|drift": (
         "The gradient of each site's loss, and their sum. At first, or together with the rest, it "
         "tells the sum of each class's rows."
     ),
