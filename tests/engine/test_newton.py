@@ -80,7 +80,8 @@ def test_it_reaches_the_pooled_optimum_and_the_bound_is_never_below_the_error(se
     order = solver.plan.order.visits(0, 30 * len(objectives)).tolist()
     for reached in visits(solver, state, objectives, order):
         found = weights(Model(solver.plan, reached.weights)) * np.append(units, 1)
-        bound, error = solver.error_bound(reached), np.abs((found - expected) / errors).max()
+        bound = solver.diagnose(reached).error_bound
+        error = np.abs((found - expected) / errors).max()
         assert bound is None or error <= bound + 1e-10
         assert solver.converged(reached) == (bound is not None and bound <= 1e-6)
         if solver.converged(reached):
@@ -141,7 +142,7 @@ def test_a_task_that_stays_away_prevents_convergence():
         assert after.weights == pytest.approx(before.weights, abs=1e-12)
         assert not solver.converged(after)
         assert not solver.halted(after)
-        assert solver.next_task(after) == 2
+        assert solver.diagnose(after).overdue_task == 2
     assert any(map(solver.converged, visits(solver, after, objectives, [2, 0, 1] * 2)))
 
 
@@ -161,7 +162,7 @@ def test_it_starts_from_sums_as_from_rows_and_takes_changed_rows(classes):
     *_, state = visits(solver, state, objectives, [0, 1] * 4)
     solver, _, objectives = prepared(seqgd.Tasks([tasks["0"], (X[150:], y[150:])]))
     state = solver.renewed(state, objectives[1], 1)
-    assert solver.error_bound(state) is None
+    assert solver.diagnose(state).error_bound is None
     *_, state = visits(solver, state, objectives, [1, 0] * 4)
     kept = np.r_[:120, 150:240]
     assert state.weights == pytest.approx(statsmodels_fit(X[kept], y[kept])[0], rel=1e-7)

@@ -33,7 +33,7 @@ def test_the_table_is_statsmodels_and_survives_saving(scale, tmp_path):
     for name, values in zip(["coef", *INFERENCE, "odds_ratio"], expected, strict=True):
         finite = np.where(np.isfinite(values), values, np.nan)
         assert table[name].to_numpy() == pytest.approx(finite, rel=1e-6, nan_ok=True), name
-    assert notes(run) == ""
+    assert notes(run) == "The reference level is 'ward=a'."
     run.save(tmp_path / "run")
     assert seqgd.load(tmp_path / "run").coefficients.equals(table)
     assert (

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import NormalDist
 from typing import TYPE_CHECKING, Any, cast
@@ -14,6 +14,7 @@ from seqgd.engine.plan import Plan
 from seqgd.engine.solvers import solver_of
 from seqgd.engine.solvers.diagnosis import Diagnosis, Status, Withheld
 from seqgd.engine.state import State
+from seqgd.measures.caveats import on_one_label_groups, term_names
 from seqgd.utils.arrays import Floats
 from seqgd.utils.text import listed
 
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 
 _MIN_EIGENVALUE = 1e-10
 """Coefficients whose correlation matrix has a smaller eigenvalue cannot be tested together."""
+_FEW_CLUSTERS = 30
+"""Below about this many clusters, clustered standard errors are unreliable."""
 _WITHHELD = {
     Withheld.SOLVER: "`solver='newton'` gives them",
     Withheld.NOT_CONVERGED: "Newton's method has not converged",
@@ -120,7 +123,8 @@ def estimates(
 
     The 95% intervals and the two-sided p-values are Wald's. Pass the state's `diagnosis` if it is
     at hand, which saves making it again. With more than two classes, `against_first` measures every
-    other class against the first, as articles do. That table is for display, and not for tests.
+    other class against the first, as articles do. That table is for display, and not for tests,
+    and its notes leave it to the caller to name what each odds ratio is measured against.
     """
     diagnosis = diagnosis or solver_of(plan).diagnose(state)
     coef, bias = plan.scaling.to_data_units(state.weights, plan.intercept)
@@ -139,16 +143,10 @@ def estimates(
         columns = {"class": [label for label in classes for _ in terms], **columns}
     for name, numbers in _numbers(plan, values, diagnosis).items():
         columns[name] = _finite_or_none(numbers)
-    return Coefficients(columns, tuple(_notes(plan, diagnosis, against_first)), values, diagnosis)
-
-
-coefficient_table = estimates
-
-
-def term_names(plan: Plan) -> list[str]:
-    """Return the name of each column of the weights."""
-    features = list(plan.encoding.features)
-    return [*features, "(intercept)"] if plan.intercept else features
+    notes = [*_on_validity(plan, diagnosis), *_on_errors(plan, diagnosis)]
+    if not against_first:
+        notes += _on_contrasts(plan)
+    return Coefficients(columns, tuple(notes), values, diagnosis)
 
 
 def _numbers(plan: Plan, coef: Floats, diagnosis: Diagnosis) -> dict[str, Floats]:
@@ -181,35 +179,77 @@ def _finite_or_none(numbers: Floats) -> list[float | None]:
     return [value if math.isfinite(value) else None for value in numbers.ravel().tolist()]
 
 
-def _notes(plan: Plan, diagnosis: Diagnosis, against_first: bool) -> list[str]:
-    notes = []
+def _on_validity(plan: Plan, diagnosis: Diagnosis) -> Iterator[str]:
+    """Yield the reasons why some entries of the table are missing, or mean little."""
     if diagnosis.status is Status.SEPARATED:
-        notes.append("There are no standard errors or odds ratios: the data are separated.")
+        yield "There are no standard errors or odds ratios: the data are separated."
     elif diagnosis.status is Status.APPROXIMATE:
-        notes.append(
-            "There are no standard errors: Hessians in the Kronecker form are approximate."
-        )
+        yield "There are no standard errors: Hessians in the Kronecker form are approximate."
     elif diagnosis.withheld is not None:
-        notes.append(f"There are no standard errors: {_WITHHELD[diagnosis.withheld]}.")
+        yield f"There are no standard errors: {_WITHHELD[diagnosis.withheld]}."
+    if diagnosis.groups:
+        yield on_one_label_groups(plan, diagnosis)
+    # Each such factor's levels add up to 1, as do the intercept and any other factor's levels.
+    factors = _unreferenced_factors(plan)
+    redundant = len(factors) + plan.intercept > 1
     if diagnosis.dependent:
-        notes.append(_on_dependence(plan, diagnosis.dependent))
-    if plan.shape[0] > 1 and not against_first:
-        notes.append(
+        yield _on_dependence(plan, diagnosis.dependent)
+    elif redundant and diagnosis.status is not Status.SEPARATED:
+        yield (
+            f"There is no reference level for {listed(factors)}, so a level's own odds ratio "
+            "compares it with nothing: only the ratio between two levels has a meaning. "
+            "`reference='first'` measures each level against the first."
+        )
+
+
+def _on_errors(plan: Plan, diagnosis: Diagnosis) -> Iterator[str]:
+    """Yield what a reader must know of the standard errors that are shown."""
+    if diagnosis.covariance is None:
+        return
+    if plan.errors == "robust":
+        yield "The standard errors are robust (sandwich) ones. Any weights are sampling weights."
+    elif plan.errors == "cluster":
+        note = f"The standard errors are clustered by the {len(plan.tasks):,} sites or tasks."
+        if len(plan.tasks) < _FEW_CLUSTERS:
+            note += f" With fewer than {_FEW_CLUSTERS} they are unreliable, and often too small."
+        if plan.encoding.formula is not None and plan.encoding.formula.uses_site:
+            note += " They are not valid for the terms of `site` itself."
+        yield note
+    elif diagnosis.fractional_weights:
+        yield (
+            "Some weights are not whole numbers, but these standard errors count a weight as a "
+            "number of rows, and so do the deviance and the AIC. For sampling weights they are not "
+            "valid: use `errors='robust'`."
+        )
+
+
+def _on_contrasts(plan: Plan) -> Iterator[str]:
+    """Yield what the odds ratios compare."""
+    if references := [term.reference for term in plan.encoding.terms if term.reference]:
+        levels = "level is" if len(references) == 1 else "levels are"
+        yield f"The reference {levels} {listed(references, 20)}."
+    if plan.shape[0] > 1:
+        yield (
             "A term's coefficients sum to zero over the classes, so each odds ratio is that of a "
             "class against the geometric mean of all."
         )
-    return notes
+
+
+def _unreferenced_factors(plan: Plan) -> list[str]:
+    """Return the categorical columns that have a feature for every level."""
+    encoding = plan.encoding
+    if encoding.formula is not None:
+        return []
+    return [encoding.name(j) for j in sorted(encoding.levels) if not encoding.terms[j].reference]
 
 
 def _on_dependence(plan: Plan, dependent: Sequence[int]) -> str:
-    terms, starts = term_names(plan), plan.encoding.starts()
-    if any(set(range(starts[j], starts[j + 1])) <= set(dependent) for j in plan.encoding.levels):
-        remedy = "`reference='first'` measures each level of a categorical column against its first"
+    terms, factors = term_names(plan), _unreferenced_factors(plan)
+    levels = {j for term in plan.encoding.terms if term.name in factors for j in term.features}
+    if levels.isdisjoint(dependent):
+        remedy = "Leave out a column that is constant, or that the others determine"
     else:
-        remedy = (
-            "Leave out a column that is constant, or that the others determine; for categorical "
-            "columns, `reference='first'` does so"
-        )
+        remedy = "`reference='first'` measures each level of a categorical column against its first"
     return (
         f"The columns {listed([terms[j] for j in dependent], 20)} are dependent, so their "
         f"coefficients are one choice among many, and have no standard errors or odds ratios. "

@@ -63,9 +63,6 @@ class Solver(ABC):
         """
         return Diagnosis()
 
-    def error_bound(self, state: State) -> float | None:
-        return self.diagnose(state).error_bound
-
     def converged(self, state: State) -> bool:
         """Return `diagnose(state).converged`, at a cost that the loop can pay after every stage."""
         return False
@@ -73,12 +70,6 @@ class Solver(ABC):
     def halted(self, state: State) -> bool:
         """Return whether no later stage will change anything, although none has converged."""
         return False
-
-    def caveats(self, state: State, *, all_correct: bool = False) -> list[str]:
-        import importlib
-
-        wording = importlib.import_module("seqgd.measures.caveats")
-        return list(wording.caveats(self.plan, self.diagnose(state, all_correct=all_correct)))
 
     def advance(self, state: State, objectives: Objectives, order: Ints) -> State:
         """Take a stage on each task in `order`, and stop early at a state that has converged.

@@ -21,7 +21,7 @@ class Status(Enum):
     SEPARATED = auto()
     """The loss has no minimizer."""
     ILL_CONDITIONED = auto()
-    """Some columns are so nearly dependent that float64 cannot locate the minimizer."""
+    """Rounding hides the minimizer, as when some columns are too nearly dependent for float64."""
 
 
 class Withheld(Enum):

@@ -10,6 +10,9 @@ within a factor e^ρ of the stored one. With C classes, D_m = w − a_m and H = 
 ν bounds the true Newton decrement. If κν ≤ ½, a minimizer exists, and no linear function of the
 weights is further from its value there than 2ν standard errors. In ρ and κ, which are about single
 rows, a row whose weight is below 1 counts as 1.
+
+All this holds within the span of the columns that count as independent. Along each combination that
+counts as dependent, r must vanish to rounding, or else the columns were only nearly dependent.
 """
 
 import math
@@ -20,54 +23,125 @@ import numpy as np
 from scipy import linalg
 
 from seqgd.engine.plan import Plan
-from seqgd.engine.solvers.newton.coordinates import Coordinates
-from seqgd.engine.solvers.newton.expansion import Expansion, hessian_at_zero, total
+from seqgd.engine.solvers.newton.coordinates import ROUNDING, Coordinates
+from seqgd.engine.solvers.newton.expansion import (
+    Expansion,
+    Kronecker,
+    hessian_at_zero,
+    is_exact,
+    total,
+)
+from seqgd.engine.state import NamedArrays
 from seqgd.utils.arrays import Floats
 
 _MAX_INFLATION = 1e13
 """Past this variance inflation factor, the Hessian's least curvature may be mere rounding."""
+_EPSILON = 2.0**-53
 
 
 class Certificate(NamedTuple):
-    """Evidence that a minimizer exists."""
+    """Evidence that a minimizer exists within the span of the independent columns."""
 
-    error_bound: float
+    distance: float
+    """This is 2ν, the bound on the distance to the minimizer that more stages can lower."""
+    rounding: float
+    """The change of basis rounds the rows, which may move the minimizer by this much more."""
+    unresolved: Floats
+    """Each row is a combination of columns that counts as zero, but along which the loss falls."""
     staleness: float
-    """ρ. The standard errors are within about ρ/2, relative, of those at the weights."""
+    """This is ρ. The standard errors are within about ρ/2, relative, of those at the weights."""
     inverse: Floats
-    """Of H. It is the covariance of all functions of the weights that the rows determine."""
+    """H⁻¹ is the covariance of all functions of the weights that the rows determine."""
+
+    @property
+    def error_bound(self) -> float | None:
+        """The distance to the pooled optimum in standard errors, unless float64 cannot bound it."""
+        return None if len(self.unresolved) else self.distance + self.rounding
+
+    def resolves(self, tol: float) -> bool:
+        """Return whether float64 allows an error bound of `tol`, or for 0, any bound at all."""
+        return len(self.unresolved) == 0 and (tol == 0 or self.rounding < tol)
+
+
+def counted_once(arrays: NamedArrays, task: int) -> Floats:
+    """Return the task's Σ xxᵀ, with every row counted at least once."""
+    gram, lacking = arrays[f"gram_{task}"], arrays.get(f"shortfall_{task}")
+    return gram if lacking is None else gram + lacking
 
 
 def remainder(plan: Plan, w: Floats, expansion: Expansion, gram: Floats) -> tuple[float, float]:
-    """ρ_m, and ρ_m √(D_mᵀ H_m D_m), which the error bound is never below."""
+    """Return ρ_m, and ρ_m √(D_mᵀ H_m D_m), which the error bound is never below."""
     D = w - expansion.anchor
     at_zero = np.vdot(D, hessian_at_zero(plan, gram).times(D))
     rho = math.sqrt(2 * len(plan.classes.values) * abs(at_zero))
     return rho, rho * math.sqrt(abs(np.vdot(D, expansion.hessian.times(D))))
 
 
+def certify_state(coordinates: Coordinates, arrays: NamedArrays) -> Certificate | None:
+    """Return the proof that a minimizer is near a state's point, or None if there is none yet."""
+    if not (is_exact(coordinates.plan) and arrays["visited"].all()):
+        return None
+    if "groups" in arrays and not arrays["gram"].any():  # Every row is in a one-label group.
+        return None
+    grams = [counted_once(arrays, task) for task in range(len(arrays["visited"]))]
+    return certify(coordinates, arrays["point"], Expansion.read_all(arrays), grams)
+
+
 def certify(
     coordinates: Coordinates, w: Floats, expansions: Sequence[Expansion], grams: Sequence[Floats]
 ) -> Certificate | None:
-    """None unless κν ≤ ½. `grams` are the tasks' Σ xxᵀ, with every row counted at least once."""
+    """Return a certificate if κν ≤ ½. `grams` are the tasks' Σ xxᵀ from `counted_once`."""
     plan = coordinates.plan
     pairs = zip(expansions, grams, strict=True)
     rhos, remainders = np.array([remainder(plan, w, *pair) for pair in pairs]).T
     if not (rho := float(rhos.max())) < 100:
         return None
+    hessian = total(each.hessian.columns for each in expansions)
     try:
-        lower = coordinates.factor(total(each.hessian.columns for each in expansions))
+        lower = coordinates.factor(hessian)
     except np.linalg.LinAlgError:
         return None
     slopes = (each.gradient + each.hessian.times(w - each.anchor) for each in expansions)
-    residual = total(slopes) + coordinates.penalty * w
+    residual = total(slopes) + coordinates.penalised(w)
     with np.errstate(over="ignore", invalid="ignore"):
-        decrement = math.sqrt(abs(np.vdot(residual, coordinates.solve(lower, residual))))
+        step = coordinates.solve(lower, residual)
+        decrement = math.sqrt(abs(np.vdot(residual, step)))
         nu = math.exp(rho) * (decrement + float(np.linalg.norm(remainders * np.exp(rhos))) / 2)
         triangle = np.tril(linalg.lapack.dpotri(lower, lower=True)[0])
         inverse = triangle + np.tril(triangle, -1).T
         at_zero = hessian_at_zero(plan, total(grams)).dense()
         kappa = math.sqrt(2 * len(plan.classes.values) * abs(np.vdot(inverse, at_zero)))
         inflation = (inverse.diagonal() * (lower**2).sum(axis=1)).max()
-    sound = kappa * nu <= 0.5 and inflation <= _MAX_INFLATION
-    return Certificate(2 * nu, rho, inverse) if sound else None
+    if not (kappa * nu <= 0.5 and inflation <= _MAX_INFLATION):
+        return None
+    left_over = residual - Kronecker(hessian).times(step) - coordinates.penalised(step)
+    unresolved = _unresolved(coordinates, left_over)
+    return Certificate(2 * nu, _rounding(coordinates, w, inverse), unresolved, rho, inverse)
+
+
+def _unresolved(coordinates: Coordinates, gradient: Floats) -> Floats:
+    """Return the null vectors along which the `gradient` is more than rounding error.
+
+    The data's own rounding is independent from row to row, but that of a long sum can add up.
+    """
+    if not len(null := coordinates.null):
+        return null
+    plan = coordinates.plan
+    heaviest = math.sqrt(max(plan.rows) * max(1.0, sum(plan.masses) / sum(plan.rows)))
+    of_sums = coordinates.magnitudes * math.sqrt(sum(plan.masses))
+    of_data = coordinates.raw_magnitudes * min(heaviest, math.sqrt(sum(plan.masses)))
+    noise = np.abs(coordinates.unmixed(null)) @ (ROUNDING * of_sums + _EPSILON * of_data)
+    return np.asarray(null[(np.abs(gradient @ null.T) > noise).any(axis=0)])
+
+
+def _rounding(coordinates: Coordinates, w: Floats, inverse: Floats) -> float:
+    """Estimate how far the rounding of the working rows moves the minimizer, in standard errors.
+
+    A replaced column is a small difference of large ones, and has their rounding error. That error
+    enters the gradient once through the scores, and once as the factor of each row's residual.
+    """
+    if coordinates.basis is None:
+        return 0.0
+    errors = _EPSILON * coordinates.magnitudes @ np.abs(coordinates.basis)
+    deviations = np.sqrt(inverse.diagonal()).reshape(w.shape)
+    return float(np.linalg.norm(errors * (np.abs(w) + deviations)))

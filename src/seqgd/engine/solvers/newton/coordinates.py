@@ -1,9 +1,11 @@
 """The coordinates that Newton's method works in, and the directions that change no probability.
 
 A column far from zero loses the digits of its spread in XᵀX, so with an intercept it is centred.
-Its size needs no care: Cholesky's factorisation is indifferent to the columns' units.
+A column that the others nearly determine loses those of its remainder, so it is replaced by that
+remainder (see `basis.py`). A column's size needs no care, since Cholesky's factorisation is
+indifferent to units.
 
-Two kinds of direction are flat: a combination of dependent columns, and past two classes, one
+Two kinds of direction are flat: a combination of dependent columns and, past two classes, one
 vector added to every class. Of all the weights that differ only so, those of least norm are kept.
 """
 
@@ -16,99 +18,137 @@ from seqgd.data.moments import Moments
 from seqgd.engine.plan import Plan
 from seqgd.utils.arrays import Floats, Ints
 
+ROUNDING = 1e-14
+"""A sum of columns is taken for rounding error if it is below this share of its terms' sizes."""
 _FAR = 10.0
-"""A mean this many deviations from zero is taken away."""
+"""A column is centred if its mean is this many deviations from zero."""
 _DEPENDENT = 1e-11
 """A column is dependent if the others leave no more than this share of its sum of squares."""
+_WHITENING_GAIN = 100.0
+"""Whitening can enlarge the rounding error of a standardised column by about this factor."""
 
 
 def centre_of(plan: Plan, moments: Moments) -> Floats:
-    """What to take from each feature, given all the rows' `moments`. Mostly it is zero."""
+    """Return what to subtract from each feature, given all the rows' moments. Mostly it is zero."""
     far = np.abs(moments.mean) > _FAR * moments.deviation
     return np.where(far & plan.intercept, moments.mean, 0.0)
 
 
 class Coordinates:
-    """Weights for rows [features − `centre`, 1], whose pooled Σ xxᵀ is `gram`.
+    """Weights for the working rows z = [features − `centre`, 1] `basis`, whose Σ zzᵀ is `gram`.
 
-    Only the intercept differs from the weights that the plan trains.
+    Without a `basis`, which is the usual case, only the intercept differs from the plan's weights.
     """
 
-    def __init__(self, plan: Plan, centre: Floats, gram: Floats) -> None:
-        self.plan, self.centre, self.gram = plan, centre, gram
+    def __init__(
+        self, plan: Plan, centre: Floats, gram: Floats, basis: Floats | None = None
+    ) -> None:
+        self.plan, self.centre, self.gram, self.basis = plan, centre, gram, basis
         self.penalty = np.where(np.arange(len(gram)) < len(centre), plan.l2, 0.0)
-        """The diagonal of P, for each column."""
+        """The l2 penalty on each of the plan's columns."""
+        self._dense_penalty: Floats | None = None
+        if basis is not None and plan.l2 > 0:
+            self._dense_penalty = (basis.T * self.penalty) @ basis
         squares, mass = gram.diagonal(), sum(plan.masses)
-        # What centring leaves of a constant column is rounding, and no feature.
-        noise = 1e-12 * np.abs(centre) + 1e-4 * (plan.scaling.centre is not None)
-        self._varies = np.append(squares[: len(centre)] > mass * noise**2, [True] * plan.intercept)
-        self.sizes: Floats = np.sqrt(np.where(self._varies, squares, 0.0) + self.penalty)
-        """Each column's norm, the penalty included."""
+        # What centring leaves of a constant column is rounding error, and no feature.
+        noise = ROUNDING * np.abs(centre) + (0.0 if plan.scaling.centre is None else 1e-12)
+        self._varies = np.ones(len(gram), dtype=bool)
+        if basis is None:
+            self._varies[: len(centre)] = squares[: len(centre)] > mass * noise**2
+        penalties = self.penalty if self._dense_penalty is None else self._dense_penalty.diagonal()
+        self.sizes: Floats = np.sqrt(np.where(self._varies, squares, 0.0) + penalties)
+        """Each working column's norm, the penalty included."""
         self.sizes[self.sizes == 0] = np.sqrt(mass)
 
     def centred(self, weights: Floats) -> Floats:
-        """The plan's `weights` in these coordinates."""
-        return self._shifted(weights, self.centre)
+        """Return the plan's `weights` in these coordinates."""
+        w = _shifted(weights, self.centre)
+        return w if self.basis is None else w @ self._inverse_basis.T
 
     def trained(self, w: Floats) -> Floats:
-        """The inverse of `centred`."""
-        return self._shifted(w, -self.centre)
+        """Return the plan's weights that give the same scores as `w`. This undoes `centred`."""
+        return _shifted(self.unmixed(w), -self.centre)
+
+    def unmixed(self, w: Floats) -> Floats:
+        """Return the weights for the centred columns that give the same scores as `w`."""
+        return w if self.basis is None else w @ self.basis.T
 
     def coefficients(self, w: Floats) -> Floats:
         """Return the coefficients, in the data's own units, that give the same scores as `w`."""
-        coef, bias = self.plan.scaling.to_data_units(self.trained(w), self.plan.intercept)
-        return np.column_stack([coef, bias]) if self.plan.intercept else coef
-
-    def own_gradient(self, gradient: Floats) -> Floats:
-        """Return a gradient with respect to the plan's weights as one in these coordinates."""
-        own = gradient.copy()
-        if self.centre.any():
-            own[:, :-1] -= own[:, -1:] * self.centre
-        return own
+        return self._in_data_units(self.unmixed(w))
 
     def penalised(self, w: Floats) -> Floats:
         """Return P w, the gradient of the l2 penalty."""
-        return self.penalty * w
-
-    def changed_terms(self, directions: Floats) -> tuple[int, ...]:
-        """Return the coefficients that a move along any of these rows of weights changes."""
-        if not len(directions):
-            return ()
-        # Column j of `terms`, times a row of weights, is coefficient j.
-        terms = self.coefficients(np.eye(len(self.gram)))
-        direction_lengths = np.linalg.norm(directions * self.sizes, axis=1)
-        term_lengths = np.linalg.norm(terms.T / self.sizes, axis=1)
-        rounding = 1e-6 * np.abs(directions) @ np.abs(terms)
-        rounding += 1e-9 * np.outer(direction_lengths, term_lengths)
-        return tuple(np.flatnonzero((np.abs(directions @ terms) > rounding).any(axis=0)).tolist())
+        if self.basis is None:
+            return self.penalty * w
+        return (self.penalty * self.unmixed(w)) @ self.basis
 
     def size(self, w: Floats) -> float:
-        """wᵀH(0)w of all the rows, for weights of least norm."""
+        """Return wᵀH(0)w over all the rows, for weights of least norm."""
         return abs(float(np.vdot(w, w @ self.gram))) / (4 if len(w) == 1 else len(w))
+
+    @cached_property
+    def magnitudes(self) -> Floats:
+        """The norm of each centred column, to which the errors of arithmetic are proportional."""
+        squares = self.gram.diagonal()
+        if self.basis is not None:
+            squares = ((self.gram @ self._inverse_basis) * self._inverse_basis).sum(axis=0)
+        if self.plan.scaling.kind == "whiten":
+            squares = squares + _WHITENING_GAIN**2 * sum(self.plan.masses)
+        return np.sqrt(np.abs(squares))
+
+    @cached_property
+    def raw_magnitudes(self) -> Floats:
+        """The norm of each column before any centring, to which the data's own rounding is due."""
+        scaling, offsets = self.plan.scaling, np.zeros(len(self.gram))
+        offsets[: len(self.centre)] = np.abs(self.centre)
+        if scaling.centre is not None and scaling.factor is not None:
+            times = np.multiply if scaling.factor.ndim == 1 else np.matmul
+            offsets[: len(self.centre)] += times(np.abs(scaling.centre), np.abs(scaling.factor))
+        return np.asarray(self.magnitudes + offsets * np.sqrt(sum(self.plan.masses)))
 
     @property
     def null(self) -> Floats:
         """A basis, one vector a row, of the weights that give every row a score of zero."""
         return self._dependence[1]
 
+    def changed_terms(self, directions: Floats) -> tuple[int, ...]:
+        """Return the coefficients that a move along any of these rows of weights changes."""
+        if not len(directions):
+            return ()
+        sizes = self.sizes
+        if self.basis is not None:
+            sizes = np.where(self.magnitudes > 0, self.magnitudes, sizes)
+        # Column j of `terms`, times a row of `moves`, is the change in coefficient j.
+        moves, terms = self.unmixed(directions), self._in_data_units(np.eye(len(sizes)))
+        move_lengths = np.linalg.norm(moves * sizes, axis=1)
+        term_lengths = np.linalg.norm(terms.T / sizes, axis=1)
+        rounding = 1e-6 * np.abs(moves) @ np.abs(terms)
+        rounding += 1e-9 * np.outer(move_lengths, term_lengths)
+        return tuple(np.flatnonzero((np.abs(moves @ terms) > rounding).any(axis=0)).tolist())
+
     def least_norm(self, w: Floats) -> Floats:
-        """The shortest weights that give the same probabilities as `w`."""
+        """Return the shortest weights that give the same probabilities as `w`."""
         for _ in range(2 if len(self.null) else 0):  # The second pass removes the first's rounding.
             w = w - (w @ self._dual) @ self.null
         return w - w.mean(axis=0) if len(w) > 1 else w
 
     def factor(self, matrix: Floats, jitter: float = 0.0) -> Floats:
-        """Cholesky's lower factor of `matrix` + P, made definite along the flat directions.
+        """Return Cholesky's lower factor of `matrix` + P, made definite along the flat directions.
 
         `matrix` is for one row of weights, or for all. `jitter` is a share of the diagonal to add.
         Raises `LinAlgError` if rounding has left the sum indefinite.
         """
         columns = len(self.gram)
         outputs, each = len(matrix) // columns, np.arange(columns)
-        extra, dependent = self.penalty + (jitter * self.sizes) ** 2, self._dependence[0]
-        extra[dependent] += self.sizes[dependent] ** 2
+        extra, dependent = (jitter * self.sizes) ** 2, self._dependence[0]
+        extra[dependent] += self._pivot_sizes[dependent] ** 2
         system = matrix.copy()
-        diagonal = (1 + jitter) * matrix.diagonal().reshape(outputs, columns) + extra
+        if self._dense_penalty is None:
+            extra += self.penalty
+        else:
+            system += np.kron(np.eye(outputs), self._dense_penalty)
+        diagonal = (1 + jitter) * system.diagonal().reshape(outputs, columns) + extra
         np.fill_diagonal(system, diagonal.ravel())
         if outputs > 1:
             blocks = system.reshape(outputs, columns, outputs, columns)
@@ -129,45 +169,79 @@ class Coordinates:
         return self.factor(np.diag(np.abs(matrix.diagonal())), 1.0)
 
     def solve(self, lower: Floats, gradient: Floats) -> Floats:
-        """The p of least norm with (`matrix` + P) p = `gradient`, from `matrix`'s `factor`."""
+        """Return the shortest p with (matrix + P) p = `gradient`, given the matrix's `factor`."""
         if len(self.null):
             gradient = gradient - (gradient @ self.null.T) @ self._dual.T
         sides = gradient.reshape(-1, len(lower)).T
         solution = linalg.cho_solve((lower, True), sides, check_finite=False)
         return self.least_norm(solution.T.reshape(gradient.shape))
 
-    def _shifted(self, w: Floats, by: Floats) -> Floats:
-        shifted = w.copy()
-        if by.any():
-            shifted[:, -1] += w[:, :-1] @ by
-        return shifted
+    def remainders(self, tolerance: float) -> tuple[Ints, Floats]:
+        """Find the columns of which the others leave at most this share of the sum of squares.
 
-    @cached_property
-    def _dependence(self) -> tuple[Ints, Floats]:
-        """The columns that pivoting leaves over, and for each the null vector that gives it."""
-        inverse = self._varies / self.sizes
-        cosines = self.gram * np.outer(inverse, inverse) + np.diag(self.penalty / self.sizes**2)
-        upper, pivots, rank, _ = linalg.lapack.dpstrf(cosines, tol=_DEPENDENT)
+        Return their positions and, for each, the weights that take from it what the others explain.
+        The penalty counts as further rows, and the intercept's column is never among those found.
+        """
+        sizes = self._pivot_sizes.copy()
+        if self.plan.intercept:
+            sizes[-1] /= 2  # The largest diagonal entry is the first pivot.
+        inverse = self._varies / sizes
+        cosines = self.gram * np.outer(inverse, inverse)
+        if self._dense_penalty is None:
+            cosines += np.diag(self.penalty / sizes**2)
+        else:
+            cosines += self._dense_penalty / np.outer(sizes, sizes)
+        upper, pivots, rank, _ = linalg.lapack.dpstrf(cosines, tol=tolerance)
         kept, left = pivots[:rank] - 1, pivots[rank:].astype(np.int64) - 1
         shares = linalg.solve_triangular(upper[:rank, :rank], upper[:rank, rank:]).T
         # A column takes no part if its share is below what the combination leaves unexplained.
         unexplained = cosines[left, left] - (upper[:rank, rank:] ** 2).sum(axis=0)
         shares[shares**2 < np.maximum(unexplained, 1e-16)[:, None]] = 0.0
-        null = np.zeros((len(left), len(cosines)))
-        null[:, kept], null[np.arange(len(left)), left] = -shares, 1.0
-        return left, null / self.sizes
+        vectors = np.zeros((len(left), len(cosines)))
+        vectors[:, kept], vectors[np.arange(len(left)), left] = -shares, 1.0
+        return left, vectors * (sizes[left, None] / sizes)
+
+    def _in_data_units(self, unmixed: Floats) -> Floats:
+        weights = _shifted(unmixed, -self.centre)
+        coef, bias = self.plan.scaling.to_data_units(weights, self.plan.intercept)
+        return np.column_stack([coef, bias]) if self.plan.intercept else coef
+
+    @cached_property
+    def _inverse_basis(self) -> Floats:
+        assert self.basis is not None
+        return np.asarray(np.linalg.inv(self.basis))
+
+    @cached_property
+    def _pivot_sizes(self) -> Floats:
+        """Sizes so large that a column counts as dependent if only rounding error is left of it."""
+        if self.basis is None:
+            return self.sizes
+        noise = ROUNDING * self.magnitudes @ np.abs(self.basis)
+        return np.maximum(self.sizes, noise / np.sqrt(_DEPENDENT))
+
+    @cached_property
+    def _dependence(self) -> tuple[Ints, Floats]:
+        return self.remainders(_DEPENDENT)
 
     @cached_property
     def _dual(self) -> Floats:
-        """Columns × null vectors: w times this is the combination of them that is nearest to w.
+        """The matrix, columns × null vectors, that gives the combination of those nearest to w.
 
         Distance is between the plan's weights, or under a penalty between those that it covers.
         """
         plain = self.trained(self.null)
         if self.plan.l2 > 0:
             plain[:, len(self.centre) :] = 0.0
-        basis, triangle = linalg.qr(plain.T, mode="economic")
-        dual: Floats = linalg.solve_triangular(triangle, basis.T).T
+        orthogonal, triangle = linalg.qr(plain.T, mode="economic")
+        dual: Floats = linalg.solve_triangular(triangle, orthogonal.T).T
         if self.centre.any():
             dual[:-1] -= np.outer(self.centre, dual[-1])
-        return dual
+        return dual if self.basis is None else self.basis.T @ dual
+
+
+def _shifted(w: Floats, by: Floats) -> Floats:
+    """Return the weights that give the same scores once `by` is subtracted from the features."""
+    shifted = w.copy()
+    if by.any():
+        shifted[:, -1] += w[:, :-1] @ by
+    return shifted

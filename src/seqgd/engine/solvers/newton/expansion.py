@@ -22,7 +22,7 @@ _ONE = np.ones((1, 1))
 
 
 def is_exact(plan: Plan) -> bool:
-    """Whether the plan keeps exact Hessians. With two classes, the Kronecker form is exact."""
+    """Return whether the plan keeps exact Hessians, as it always does with two classes."""
     outputs, columns = plan.shape
     return outputs == 1 or outputs * columns <= MAX_EXACT_WEIGHTS
 
@@ -43,7 +43,7 @@ class Kronecker(NamedTuple):
 
 
 def hessian_at(w: Floats, objective: Objective, plan: Plan, centre: Floats) -> Kronecker:
-    """∇²L(w), in the plan's form. The Kronecker form's `classes` has a trace of 1."""
+    """Return ∇²L(w) in the plan's form. In the Kronecker form, `classes` has a trace of 1."""
     if is_exact(plan):
         return Kronecker(*objective.summed(sums.hessian, centre, w))
     classes, columns = objective.summed(sums.kronecker_factors, centre, w)
@@ -51,7 +51,7 @@ def hessian_at(w: Floats, objective: Objective, plan: Plan, centre: Floats) -> K
 
 
 def hessian_at_zero(plan: Plan, gram: Floats, share: float = 1.0) -> Kronecker:
-    """`share` of H(0), for rows whose Σ xxᵀ is `gram`."""
+    """Return `share` times H(0), for rows whose Σ xxᵀ is `gram`."""
     outputs = plan.shape[0]
     classes = _ONE / 4 if outputs == 1 else (np.eye(outputs) - 1 / outputs) / outputs
     return Kronecker(gram, share * classes)
@@ -68,10 +68,11 @@ class Expansion:
     gram: Floats
     damping: float = 0.0
     alarms: float = 0.0
-    """How often the damping has had to rise."""
+    """This counts the times that the damping has had to rise."""
 
     @classmethod
     def at_zero(cls, plan: Plan, mass: float, gradient: Floats, gram: Floats) -> Self:
+        """Return the expansion at zero, where every class has the same probability."""
         origin = hessian_at_zero(plan, gram)
         if is_exact(plan):
             hessian = Kronecker(origin.dense())
@@ -84,14 +85,14 @@ class Expansion:
     def of_rows(
         cls, plan: Plan, centre: Floats, objective: Objective, gram: Floats | None = None
     ) -> Self:
-        """At zero."""
-        gram = _gram(objective, centre) if gram is None else gram
-        _, gradient = objective.summed(sums.loss_and_gradient, centre, np.zeros(plan.shape))
-        return cls.at_zero(plan, objective.mass, gradient, gram)
+        """Return the task's expansion at zero. Pass its `gram` if that is known."""
+        gram = gram_of(objective, centre) if gram is None else gram
+        loss, gradient = objective.summed(sums.loss_and_gradient, centre, np.zeros(plan.shape))
+        return replace(cls.at_zero(plan, 0.0, gradient, gram), loss=float(loss))
 
     @classmethod
     def of_sums(cls, plan: Plan, centre: Floats, moments: Moments, class_sums: Floats) -> Self:
-        """At zero, where every class has the same probability. See `Newton.init_from_sums`."""
+        """Return the expansion at zero from the sums that `Newton.init_from_sums` takes."""
         mean = np.append(moments.mean - centre, [1.0] * plan.intercept)
         gram = moments.count * np.outer(mean, mean)
         gram[: len(centre), : len(centre)] += moments.scatter
@@ -102,26 +103,32 @@ class Expansion:
 
     @classmethod
     def read(cls, arrays: NamedArrays, task: int) -> Self:
-        """The expansion that `written` put among a state's `arrays`."""
+        """Return the expansion that `written` put among a state's `arrays`."""
         hessian = Kronecker(arrays[f"hessian_{task}"], arrays.get(f"classes_{task}", _ONE))
         anchor, loss, gradient, damping, alarms = (arrays[name][task] for name in _STACKED)
         return cls(anchor, loss, gradient, hessian, arrays[f"gram_{task}"], damping, alarms)
 
+    @classmethod
+    def read_all(cls, arrays: NamedArrays) -> list[Self]:
+        """Return the expansion of every task."""
+        return [cls.read(arrays, task) for task in range(len(arrays["losses"]))]
+
     def terms(self, plan: Plan) -> list[Kronecker]:
-        """The matrices whose sum is Q's Hessian."""
+        """Return the matrices whose sum is Q's Hessian."""
         damped = [hessian_at_zero(plan, self.gram, self.damping)] if self.damping else []
         return [self.hessian, *damped]
 
     def slope(self, plan: Plan, w: Floats) -> Floats:
-        """∇Q(w)."""
+        """Return ∇Q(w)."""
         return self.gradient + times(self.terms(plan), w - self.anchor)
 
     def damped(self, plan: Plan, w: Floats, loss: float, unit: float) -> Self:
-        """With the damping that the task's true `loss` at w calls for. The rule is empirical.
+        """Return the expansion with the damping that the task's true `loss` at w calls for.
 
-        If the loss curved more than twice as much as Q, the other tasks were misled into going too
-        far, and it rises. Otherwise it fades: the more slowly, the more often it has had to rise.
-        At a fixed rate, nearly separated tasks can take turns to throw each other off for ever.
+        The rule is empirical. If the loss curved more than twice as much as Q, the other tasks were
+        misled into going too far, and the damping rises. Otherwise it fades, and the more often it
+        has had to rise, the more slowly it does. If it faded at a fixed rate, nearly separated
+        tasks could take turns to throw each other off for ever.
         """
         D = w - self.anchor
         rise = loss - self.loss - np.vdot(self.gradient, D)
@@ -144,7 +151,7 @@ _STACKED = {
 
 
 def written(arrays: NamedArrays, expansions: dict[int, Expansion]) -> dict[str, Floats]:
-    """`arrays` with these tasks' expansions. Each matrix has its own name, so none is copied."""
+    """Return the arrays with these tasks' expansions. No matrix is copied."""
     result = {**arrays, **{name: arrays[name].copy() for name in _STACKED}}
     for task, expansion in expansions.items():
         for name, field in _STACKED.items():
@@ -156,29 +163,31 @@ def written(arrays: NamedArrays, expansions: dict[int, Expansion]) -> dict[str, 
 
 
 def first_expansions(plan: Plan, objectives: Sequence[Objective]) -> tuple[Floats, list[Expansion]]:
-    """The centre that suits these tasks, and their expansions at zero."""
+    """Return the centre that suits these tasks, and their expansions at zero."""
     centre = np.zeros(plan.encoding.width)
-    grams: Sequence[Floats | None] = (plain := [_gram(each, centre) for each in objectives])
+    grams = [gram_of(each, centre) for each in objectives]
     if plan.intercept:
-        pooled = total(plain)
+        pooled = total(grams)
         mass, mean = pooled[-1, -1], pooled[-1, :-1] / pooled[-1, -1]
         centre = centre_of(plan, Moments(mass, mean, pooled.diagonal()[:-1] - mass * mean**2))
-        grams = [None] * len(plain) if centre.any() else plain
+    if centre.any():
+        grams = [gram_of(each, centre) for each in objectives]
     pairs = zip(objectives, grams, strict=True)
     return centre, [Expansion.of_rows(plan, centre, each, gram) for each, gram in pairs]
 
 
 def times(terms: Sequence[Kronecker], w: Floats) -> Floats:
-    """The sum of the `terms`, times w."""
+    """Return the sum of the `terms`, times w."""
     return sum(map_blocks(lambda term: term.times(w), terms), np.zeros_like(w))
 
 
 def total(matrices: Iterable[Floats]) -> Floats:
-    """Their sum, as a new array."""
+    """Return the sum of the matrices, as a new array."""
     return np.asarray(sum(matrices))
 
 
-def _gram(objective: Objective, centre: Floats) -> Floats:
+def gram_of(objective: Objective, centre: Floats) -> Floats:
+    """Return the task's Σ xxᵀ. Raises `InputError` if it overflows."""
     return _finite(*objective.summed(sums.gram, centre))
 
 

@@ -1,4 +1,4 @@
-"""The solver: what it stores, when it stops, and what it says of a run that has not converged."""
+"""The solver: how its states begin, advance and merge, and when its stages stop."""
 
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -7,37 +7,44 @@ from dataclasses import replace
 import numpy as np
 
 from seqgd.data.moments import Moments
-from seqgd.engine.objectives.base import Objective, Objectives
-from seqgd.engine.plan import Plan
+from seqgd.engine.objectives.base import Objective, Objectives, Sums
+from seqgd.engine.objectives.local import LocalObjective
 from seqgd.engine.solvers.base import Solver
-from seqgd.engine.solvers.diagnosis import Diagnosis, Status, Withheld
-from seqgd.engine.solvers.newton import inference, sums
-from seqgd.engine.solvers.newton.bound import Certificate, certify, remainder
-from seqgd.engine.solvers.newton.coordinates import Coordinates, centre_of
+from seqgd.engine.solvers.diagnosis import Diagnosis
+from seqgd.engine.solvers.newton import inference, merging, start, sums
+from seqgd.engine.solvers.newton.basis import has_inexact_dependence
+from seqgd.engine.solvers.newton.bound import certify_state, counted_once, remainder
+from seqgd.engine.solvers.newton.coordinates import Coordinates
 from seqgd.engine.solvers.newton.expansion import (
     MAX_EXACT_WEIGHTS,
     Expansion,
     Kronecker,
-    first_expansions,
     is_exact,
     times,
     total,
     written,
 )
-from seqgd.engine.solvers.newton.layout import array_shapes
+from seqgd.engine.solvers.newton.groups import Groups
+from seqgd.engine.solvers.newton.layout import (
+    Shapes,
+    array_shapes,
+    optional_array_shapes,
+    with_entry,
+)
+from seqgd.engine.solvers.newton.merging import Contribution
 from seqgd.engine.solvers.newton.stage import Point, Stage
+from seqgd.engine.solvers.newton.working_rows import working_rows
 from seqgd.engine.state import NamedArrays, State
+from seqgd.errors import InputError
 from seqgd.utils.arrays import Floats, Ints
 from seqgd.utils.threads import serial_blas
 
 _NO_GAIN = 1e-12
 """A stage is idle if it lowers the loss by less than this for each row."""
 _IDLE_VISITS = 3
-"""Enough for Newton's method to go from idle to rounding, if there is a minimizer to reach."""
-_USUAL_CYCLES = 5
-"""This many cycles nearly always give an error bound, if there is a minimizer."""
-_MAX_STALENESS = 0.02
-"""Stored Hessians with this ρ give standard errors to 1%."""
+_IDLE_STEPS = 30
+"""From its first idle stage, Newton's method reaches a minimizer, if there is one, once every task
+has had `_IDLE_VISITS` more stages, in which it was allowed at least this many steps."""
 
 
 class Newton(Solver):
@@ -56,179 +63,250 @@ class Newton(Solver):
     needs_scaling = False
     _coordinates: Coordinates | None = None
 
-    def shapes(self) -> dict[str, tuple[int, ...]]:
-        """Raises `InputError` for a plan that this solver cannot take."""
+    def shapes(self) -> Shapes:
+        """Return the arrays' shapes. Raises `InputError` for a plan that this solver refuses."""
         return array_shapes(self.plan)
 
+    def optional_shapes(self) -> Shapes:
+        return optional_array_shapes(self.plan)
+
+    def format_version(self, state: State) -> int:
+        return 3 if "basis" in state.arrays or "groups" in state.arrays else 1
+
     def init(self, weights: Floats, objectives: Objectives) -> State:
-        rows = [objectives[task] for task in range(len(self.plan.tasks))]
-        return self._first(weights, *first_expansions(self.plan, rows))
+        plan = self.plan
+        if plan.order.kind == "greedy" and len(plan.tasks) > 1:
+            raise InputError(
+                "`solver='newton'` cannot converge under `order='greedy'`, which keeps choosing "
+                "the task that is hardest to fit. It needs an `order` that returns to every task."
+            )
+        tasks = [objectives[task] for task in range(len(plan.tasks))]
+        with serial_blas():
+            return self._first_state(weights, *start.from_rows(plan, tasks))
 
     def init_from_sums(self, weights: Floats, tasks: Sequence[tuple[Moments, Floats]]) -> State:
-        """`init` without the rows. All sums are of the scaled rows, and count their weights.
+        """Return the first state without reading any rows.
 
-        For each task: the full moments of its features, and the sum of each class's rows, as
-        classes × columns, with the intercept's column of ones.
+        Each task gives the full moments of its features, and the sum of each class's rows as
+        classes × columns, with the intercept's column of ones. All these sums are of the scaled
+        rows, and count their weights.
         """
-        centre = centre_of(self.plan, Moments.merged(moments for moments, _ in tasks))
-        expansions = [Expansion.of_sums(self.plan, centre, *task) for task in tasks]
-        return self._first(weights, centre, expansions)
+        with serial_blas():
+            return self._first_state(weights, *start.from_sums(self.plan, tasks))
 
     def renewed(self, state: State, objective: Objective, task: int) -> State:
-        """`state` without any trace of the task's earlier rows, and as if it had yet to visit."""
+        """Return the state without any trace of the task's earlier rows, as before its first visit.
+
+        Raises `InputError` if the coordinates that were chosen at the start cannot serve the rows.
+        """
         arrays = {key: np.zeros(size) for key, size in self.shapes().items()} | dict(state.arrays)
-        arrays["visited"] = _with_entry(arrays["visited"], task, 0)
-        fresh = Expansion.of_rows(self.plan, arrays["offset"], objective)
-        return replace(state, arrays=self._restarted(written(arrays, {task: fresh})))
+        with serial_blas():
+            arrays = self._with_sums_of(arrays, objective, task)
+            rows = self._working_rows(arrays, objective)
+            if has_inexact_dependence(self.coordinates(arrays), [rows]):
+                raise InputError(
+                    "The new rows are so unlike the old ones, in a column's size or in its "
+                    "relation to the others, that the stored sums cannot tell the columns apart."
+                )
+        return replace(state, arrays=arrays)
 
     def stage(self, state: State, objective: Objective, task: int) -> tuple[Floats, NamedArrays]:
-        plan, arrays = self.plan, state.arrays
+        plan = self.plan
         if self.halted(state):
-            return np.zeros(plan.shape), arrays
+            return np.zeros(plan.shape), state.arrays
+        state = self._ready_for(state, objective, task)
         stage, arrival, own, path = self._begin(state, objective, task)
         (end,) = deque(path, maxlen=1)
         own = stage.expansion(end, own)
-        after = written(arrays, {task: own}) | {"point": end.w}
-        if f"shortfall_{task}" in arrays and not arrays["visited"][task]:
-            (after[f"shortfall_{task}"],) = objective.summed(sums.shortfall, arrays["offset"])
-        after["visited"] = _with_entry(arrays["visited"], task, state.stage + 1)
-        if (state.stage + 1) % len(plan.tasks) == 0:  # Once a cycle, shed the sums' rounding.
+        after = self._with_expansion(state.arrays, objective, task, own) | {"point": end.w}
+        after["visited"] = with_entry(after, "visited", task, state.stage + 1)
+        gain = arrival.value - end.value
+        if not is_exact(plan):
+            after["gains"] = with_entry(after, "gains", task, gain)
+        elif (state.stage + 1) % len(plan.tasks) == 0:  # Once a cycle, shed the sums' rounding.
             after = self._summed(after)
-        elif is_exact(plan):
+        else:
             after["hessian"] = total(term.dense() for term in (*stage.others, *own.terms(plan)))
             after["gradient"] = stage.slope + times(stage.others, end.w - arrival.w) + own.gradient
-        idle = arrival.value - end.value <= _NO_GAIN * sum(plan.masses)
-        after["idle"] = idle * _with_entry(arrays["idle"], task, arrays["idle"][task] + 1)
-        if after["idle"].min() == after["idle"][task] == _IDLE_VISITS:
-            after["halted"] = (
-                np.array([self.certificate(replace(state, arrays=after)) is None]) * 1.0
-            )
-        return stage.coordinates.trained(end.w) - state.weights, after
+        if gain > _NO_GAIN * sum(plan.masses):
+            after["idle"] = np.zeros(len(plan.tasks))
+        else:
+            after["idle"] = with_entry(after, "idle", task, after["idle"][task] + 1)
+        just_at_rest = after["idle"].min() == after["idle"][task] == self._patience
+        after["halted"] = np.array([float(just_at_rest and self._is_hopeless(after))])
+        return self._weights(after, end.w) - state.weights, after
 
     def iterates(self, state: State, objective: Objective, task: int) -> Iterator[Floats]:
         if not self.halted(state):
-            stage, _, _, path = self._begin(state, objective, task)
-            yield from (stage.coordinates.trained(point.w) for point in list(path)[:-1])
+            state = self._ready_for(state, objective, task)
+            *_, path = self._begin(state, objective, task)
+            yield from (self._weights(state.arrays, point.w) for point in list(path)[:-1])
 
     def advance(self, state: State, objectives: Objectives, order: Ints) -> State:
         """With all rows at hand, a run that converges ends with Hessians at its last weights."""
-        plan = self.plan
         state = super().advance(state, objectives, order)
         with serial_blas():
-            if len(objectives) < len(plan.tasks) or not self.converged(state):
+            if len(objectives) < len(self.plan.tasks) or not self.converged(state):
                 return state
-            w, fresh = state.arrays["point"], {}
+            arrays, w = dict(state.arrays), state.arrays["point"]
             for task, own in enumerate(self.expansions(state)):
                 if not np.array_equal(own.anchor, w):
-                    alone = Stage(objectives[task], self.coordinates(state), w, 0 * w, ())
-                    fresh[task] = alone.expansion(alone.at(w), own)
-            return replace(state, arrays=self._summed(written(state.arrays, fresh)))
+                    rows = self._working_rows(arrays, objectives[task])
+                    alone = Stage(rows, self.coordinates(arrays), w, 0 * w, ())
+                    fresh = alone.expansion(alone.at(w), own)
+                    arrays = self._with_expansion(arrays, objectives[task], task, fresh)
+            return replace(state, arrays=self._summed(arrays))
 
-    def certificate(self, state: State) -> Certificate | None:
-        """None in the Kronecker form, before every task's first visit, and far from a minimizer."""
-        if not (is_exact(self.plan) and state.arrays["visited"].all()):
-            return None
-        grams = [_counted_once(state, task) for task in range(len(self.plan.tasks))]
+    def contribution(self, state: State, task: int) -> Contribution:
+        """Return what the task has left in this state, for `merged`."""
+        return Contribution.of(state.arrays, task)
+
+    def frame(self, state: State) -> Floats:
+        """Return the numbers that fix the state's coordinates. Only states that agree can merge."""
+        return np.append(state.arrays["offset"], state.arrays.get("basis", []))
+
+    def merged(self, copy: State, parts: Sequence[Contribution], visits: Sequence[int]) -> State:
+        """Return the state that holds each task's part, at the minimum of their expansions' sum.
+
+        `visits` counts each task's stages. Any of the merged states may be the `copy`, which gives
+        only what they have in common. The cost is linear in the number of tasks.
+        """
+        plan = self.plan
+        if not is_exact(plan):
+            raise InputError(
+                f"Past {MAX_EXACT_WEIGHTS:,} weights the stored Hessians are approximate, and "
+                "cannot be merged. Let the sites visit one file in turn."
+            )
+        arrays = dict(copy.arrays) | merging.gathered(parts, visits)
+        weights, stage = copy.weights, sum(visits)
         with serial_blas():
-            coordinates = self.coordinates(state)
-            return certify(coordinates, state.arrays["point"], self.expansions(state), grams)
+            arrays["point"] = arrays["anchors"][arrays["visited"].argmax()]
+            arrays = self._summed(self._with_pooled_gram(arrays))
+            if arrays["visited"].any():
+                quadratic = arrays["point"], arrays["hessian"], arrays["gradient"]
+                arrays["point"] = merging.minimum(self.coordinates(arrays), *quadratic)
+                arrays, weights = self._summed(arrays), self._weights(arrays, arrays["point"])
+            at_rest = arrays["idle"].min() >= self._patience
+            arrays["halted"] = np.array([float(at_rest and self._is_hopeless(arrays))])
+        displacements = (np.zeros(plan.shape),) * (stage % plan.order.period)
+        return State(weights, stage, int(np.dot(visits, plan.steps)), displacements, arrays)
 
     def diagnose(self, state: State, *, all_correct: bool = False) -> Diagnosis:
-        plan = self.plan
-        separated = all_correct and plan.l2 == 0
-        if not is_exact(plan):
-            return Diagnosis(Status.SEPARATED if separated else Status.APPROXIMATE)
-        if separated or self.halted(state):
-            return Diagnosis(Status.SEPARATED, withheld=Withheld.NOT_CONVERGED)
-        if not state.arrays["visited"].any():
-            return Diagnosis(Status.UNFINISHED, withheld=Withheld.NOT_CONVERGED)
         with serial_blas():
-            coordinates, certificate = self.coordinates(state), self.certificate(state)
-            dependent = coordinates.changed_terms(coordinates.null) if plan.l2 == 0 else ()
-            withheld = inference.why_no_covariance(plan)
-            task, patience = self.next_task(state), _USUAL_CYCLES * len(plan.tasks)
-            overdue = state.stage - state.arrays["visited"][task] >= patience
-            found = Diagnosis(
-                Status.CONVERGED if self._meets(certificate, plan.tol) else Status.UNFINISHED,
-                error_bound=None if certificate is None else certificate.error_bound,
-                overdue_task=task if overdue else None,
-                slow=certificate is None and state.stage >= patience,
-                withheld=withheld or Withheld.NOT_CONVERGED,
-                dependent=dependent,
-            )
-            if certificate is None or not self._meets(certificate, max(plan.tol, Plan.tol)):
-                return found
-            deviance = inference.deviance(state.arrays["point"], self.expansions(state))
-            parameters = (len(plan.classes.values) - 1) * (plan.shape[1] - len(coordinates.null))
-            covariance = None
-            if withheld is None:
-                covariance = inference.covariance_in_data_units(
-                    coordinates, certificate.inverse, dependent
-                )
-            return replace(
-                found,
-                deviance=deviance,
-                parameters=parameters,
-                aic=deviance + 2 * parameters if plan.l2 == 0 else None,
-                covariance=covariance,
-                withheld=withheld,
-            )
-
-    def _meets(self, certificate: Certificate | None, tol: float) -> bool:
-        if certificate is None or tol == 0 or certificate.error_bound > tol:
-            return False
-        has_errors = inference.why_no_covariance(self.plan) is None
-        return certificate.staleness <= _MAX_STALENESS or not has_errors
+            coordinates = self.coordinates(state.arrays)
+            return inference.diagnose(coordinates, state, self.halted(state), all_correct)
 
     def converged(self, state: State) -> bool:
         """The stalest task alone mostly settles it, at a cost that is the same for any number."""
-        plan, task = self.plan, self.next_task(state)
+        plan, arrays = self.plan, state.arrays
         if plan.tol == 0 or self.halted(state) or not is_exact(plan):
             return False
-        stalest, gram = Expansion.read(state.arrays, task), _counted_once(state, task)
+        task = int(arrays["visited"].argmin())
+        stalest, gram = Expansion.read(arrays, task), counted_once(arrays, task)
         with serial_blas():
-            if remainder(plan, state.arrays["point"], stalest, gram)[1] > plan.tol:
+            if remainder(plan, arrays["point"], stalest, gram)[1] > plan.tol:
                 return False
-        return self._meets(self.certificate(state), plan.tol)
+            return inference.meets(plan, certify_state(self.coordinates(arrays), arrays), plan.tol)
 
     def halted(self, state: State) -> bool:
-        """Whether the loss has stopped falling with no minimizer shown. Stages then do nothing."""
-        return bool(state.arrays["halted"][0])
+        """Return whether the loss has stopped falling, although no minimizer can be shown.
 
-    def next_task(self, state: State) -> int:
-        """The task that has waited longest for a stage."""
-        return int(state.arrays["visited"].argmin())
+        Release 1.1 halted too soon if stages had few steps, so its verdict is checked again.
+        """
+        return bool(state.arrays["halted"][0] and state.arrays["idle"].min() >= self._patience)
 
     def expansions(self, state: State) -> list[Expansion]:
-        """What each task has left."""
-        return [Expansion.read(state.arrays, task) for task in range(len(self.plan.tasks))]
+        """Return the expansion that each task has left."""
+        return Expansion.read_all(state.arrays)
 
-    def coordinates(self, state: State) -> Coordinates:
-        """Those of the state's arrays. Finding the dependent columns is worth doing only once."""
-        arrays = state.arrays
+    def coordinates(self, arrays: NamedArrays) -> Coordinates:
+        """Return the arrays' coordinates. They are kept, since finding dependence is costly."""
         if self._coordinates is None or self._coordinates.gram is not arrays["gram"]:
-            self._coordinates = Coordinates(self.plan, arrays["offset"], arrays["gram"])
+            centre, gram, basis = arrays["offset"], arrays["gram"], arrays.get("basis")
+            self._coordinates = Coordinates(self.plan, centre, gram, basis)
         return self._coordinates
 
-    def _first(self, weights: Floats, centre: Floats, expansions: list[Expansion]) -> State:
-        arrays = {key: np.zeros(size) for key, size in self.shapes().items()} | {"offset": centre}
-        return State(weights, arrays=self._restarted(written(arrays, dict(enumerate(expansions)))))
+    @property
+    def _patience(self) -> int:
+        """The number of idle stages that every task must have had before the solver halts."""
+        return max(_IDLE_VISITS, -(-_IDLE_STEPS // min(self.plan.steps)))
 
-    def _restarted(self, arrays: dict[str, Floats]) -> dict[str, Floats]:
-        gram = total(arrays[f"gram_{task}"] for task in range(len(self.plan.tasks)))
-        with serial_blas():
-            return self._summed(arrays) | {
-                "gram": gram,
-                "idle": np.zeros_like(arrays["idle"]),
-                "halted": np.zeros(1),
-            }
+    def _is_hopeless(self, arrays: NamedArrays) -> bool:
+        """Return whether a state whose loss has stopped falling will never converge."""
+        certificate = certify_state(self.coordinates(arrays), arrays)
+        return certificate is None or not certificate.resolves(self.plan.tol)
+
+    def _working_rows(self, arrays: NamedArrays, task: Objective) -> Objective:
+        return working_rows(task, arrays.get("basis"), Groups.read(self.plan, arrays.get("groups")))
+
+    def _weights(self, arrays: NamedArrays, w: Floats) -> Floats:
+        """Return the plan's weights for the point w. They predict the groups that are set aside."""
+        weights = self.coordinates(arrays).trained(w)
+        if (groups := Groups.read(self.plan, arrays.get("groups"))) is not None:
+            weights += groups.offset(len(w), np.max(arrays.get("wrong_margins", 0.0)))
+        return weights
+
+    def _first_state(
+        self, weights: Floats, choices: dict[str, Floats], expansions: list[Expansion]
+    ) -> State:
+        arrays = {key: np.zeros(size) for key, size in self.shapes().items()} | choices
+        arrays = written(arrays, dict(enumerate(expansions)))
+        return State(weights, arrays=self._summed(self._with_pooled_gram(arrays)))
+
+    def _ready_for(self, state: State, objective: Objective, task: int) -> State:
+        """Return the state with the sums that are taken only at the task's first stage."""
+        if state.arrays["visited"][task]:
+            return state
+        arrays = dict(state.arrays)
+        if "provisional" in arrays and arrays["provisional"][task]:
+            arrays = self._with_sums_of(arrays, objective, task)
+        if f"shortfall_{task}" in arrays:
+            rows = self._working_rows(arrays, objective)
+            (arrays[f"shortfall_{task}"],) = rows.summed(sums.shortfall, arrays["offset"])
+            (fractions,) = objective.summed(_fractional_weights)
+            arrays["fractional"] = with_entry(arrays, "fractional", task, float(fractions > 0))
+        return replace(state, arrays=arrays)
+
+    def _with_sums_of(
+        self, arrays: dict[str, Floats], objective: Objective, task: int
+    ) -> dict[str, Floats]:
+        """Return the arrays with the task's expansion at zero, taken from its rows."""
+        plan, arrays = self.plan, dict(arrays)
+        if (groups := Groups.read(plan, arrays.get("groups"))) is not None:
+            record = groups.confirmed(arrays["groups"], objective)
+            if not np.array_equal(record, arrays["groups"]):
+                # The other tasks have left out rows that count after all, so they begin again.
+                everyone = np.ones(len(plan.tasks))
+                arrays |= {"groups": record, "provisional": everyone, "visited": 0 * everyone}
+        fresh = Expansion.of_rows(plan, arrays["offset"], self._working_rows(arrays, objective))
+        arrays = written(arrays, {task: fresh})
+        for name in arrays.keys() & {"visited", "provisional"}:
+            arrays[name] = with_entry(arrays, name, task, 0)
+        arrays |= {"idle": np.zeros(len(plan.tasks)), "halted": np.zeros(1)}
+        return self._summed(self._with_pooled_gram(arrays))
+
+    def _with_expansion(
+        self, arrays: NamedArrays, objective: Objective, task: int, own: Expansion
+    ) -> dict[str, Floats]:
+        """Return the arrays with the task's new expansion, and the sums taken at its anchor."""
+        after = written(arrays, {task: own})
+        if (name := f"score_products_{task}") in arrays:
+            rows = self._working_rows(arrays, objective)
+            (after[name],) = rows.summed(sums.score_products, arrays["offset"], own.anchor)
+        if (groups := Groups.read(self.plan, arrays.get("groups"))) is not None:
+            margin = groups.wrong_margin(self.coordinates(arrays).trained(own.anchor), objective)
+            after["wrong_margins"] = with_entry(arrays, "wrong_margins", task, margin)
+        return after
+
+    def _with_pooled_gram(self, arrays: dict[str, Floats]) -> dict[str, Floats]:
+        return arrays | {"gram": total(arrays[f"gram_{m}"] for m in range(len(self.plan.tasks)))}
 
     def _summed(self, arrays: dict[str, Floats]) -> dict[str, Floats]:
-        """With the Hessian and gradient of Σ Q_m at the point, which stages keep up to date."""
+        """Return the arrays with the Hessian and the gradient of Σ Q_m at their point."""
         plan = self.plan
         if not is_exact(plan):
             return arrays
-        expansions = [Expansion.read(arrays, task) for task in range(len(plan.tasks))]
+        expansions = Expansion.read_all(arrays)
         return arrays | {
             "hessian": total(term.dense() for each in expansions for term in each.terms(plan)),
             "gradient": total(each.slope(plan, arrays["point"]) for each in expansions),
@@ -237,8 +315,8 @@ class Newton(Solver):
     def _begin(
         self, state: State, objective: Objective, task: int
     ) -> tuple[Stage, Point, Expansion, Iterator[Point]]:
-        """The stage's problem, where it begins, the task's expansion once damped, and the steps."""
-        plan, arrays, coordinates = self.plan, state.arrays, self.coordinates(state)
+        """Return the stage's problem, its first point, the damped expansion, and the path."""
+        plan, arrays, coordinates = self.plan, state.arrays, self.coordinates(state.arrays)
         w, own = arrays["point"], Expansion.read(arrays, task)
         if is_exact(plan):
             slope = arrays["gradient"] - own.slope(plan, w)
@@ -247,41 +325,14 @@ class Newton(Solver):
             rest = [each for m, each in enumerate(self.expansions(state)) if m != task]
             slope = total([0 * w, *(each.slope(plan, w) for each in rest)])
             others = [term for each in rest for term in each.terms(plan)]
-        stage = Stage(objective, coordinates, w, slope, others)
+        stage = Stage(self._working_rows(arrays, objective), coordinates, w, slope, others)
         arrival = stage.at(w)
         own = own.damped(plan, w, arrival.loss, stage.unit)
         guess = 0 * w if state.stage else coordinates.least_norm(coordinates.centred(state.weights))
         return stage, arrival, own, stage.path(arrival, own, plan.steps[task], guess)
 
 
-KRONECKER_FORM = (
-    f"Past {MAX_EXACT_WEIGHTS:,} weights `solver='newton'` keeps Hessians in an approximate "
-    "Kronecker form. Its accuracy settles within a few `cycles`, but it has no error bound or "
-    "standard errors, and does not stop early."
-)
-
-
-def separation(plan: Plan) -> str:
-    """The warning for rows whose loss has no minimizer."""
-    cause = "The data are separated: some rows can be classified with ever more certainty, so"
-    if plan.l2 > 0:
-        return (
-            f"{cause} no minimizer could be found. Either a class has no rows that count, or `l2` "
-            "is too small for these features."
-        )
-    return (
-        f"{cause} the loss has no minimizer, and the size of the coefficients means nothing. Add a "
-        "penalty, such as `l2=1`."
-    )
-
-
-def _counted_once(state: State, task: int) -> Floats:
-    """The task's Σ xxᵀ, with every row counted at least once."""
-    gram, lacking = state.arrays[f"gram_{task}"], state.arrays.get(f"shortfall_{task}")
-    return gram if lacking is None else gram + lacking
-
-
-def _with_entry(values: Floats, index: int, value: float) -> Floats:
-    changed = values.copy()
-    changed[index] = value
-    return changed
+def _fractional_weights(piece: LocalObjective) -> Sums:
+    """Count the rows whose weight is not a whole number."""
+    weights = np.ones(0) if piece.row_weights is None else piece.row_weights
+    return (np.array(float(np.count_nonzero(weights % 1))),)

@@ -1,0 +1,76 @@
+"""What Newton's method settles before its first stage: its coordinates, and the rows it sets aside.
+
+Both functions return the arrays that record those choices, and each task's expansion at zero.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from seqgd.data.moments import Moments
+from seqgd.engine.objectives.base import Objective
+from seqgd.engine.plan import Plan
+from seqgd.engine.solvers.newton.basis import basis_from_rows, basis_from_sums, rough_gram
+from seqgd.engine.solvers.newton.coordinates import Coordinates, centre_of
+from seqgd.engine.solvers.newton.expansion import Expansion, first_expansions, is_exact, total
+from seqgd.engine.solvers.newton.groups import Groups, find_groups
+from seqgd.engine.solvers.newton.working_rows import working_rows
+from seqgd.utils.arrays import Floats
+
+
+def from_rows(plan: Plan, tasks: Sequence[Objective]) -> tuple[dict[str, Floats], list[Expansion]]:
+    """Start from the tasks' rows."""
+    centre, expansions = first_expansions(plan, tasks)
+    plain, gradient = _pooled(plan, centre, expansions)
+    arrays = {"offset": centre}
+    if (basis := basis_from_rows(plain, tasks)) is not None:
+        arrays["basis"] = basis
+        expansions = [Expansion.of_rows(plan, centre, working_rows(it, basis)) for it in tasks]
+    record = _suspected_groups(plain, gradient)
+    if (groups := Groups.read(plan, record)) is not None:
+        record = np.min([groups.confirmed(record, task) for task in tasks], axis=0)
+    if (groups := Groups.read(plan, record)) is not None:
+        arrays |= {"groups": record, "whole_gram": total(it.gram for it in expansions)}
+        remaining = [working_rows(task, basis, groups) for task in tasks]
+        expansions = [Expansion.of_rows(plan, centre, rows) for rows in remaining]
+    return arrays, expansions
+
+
+def from_sums(
+    plan: Plan, tasks: Sequence[tuple[Moments, Floats]]
+) -> tuple[dict[str, Floats], list[Expansion]]:
+    """Start from each task's moments and class sums.
+
+    These cannot give the sums of the working rows if there is a basis, or a group to set aside.
+    Each task's expansion is then provisional, and its first stage takes it again from the rows.
+    """
+    centre = centre_of(plan, Moments.merged(moments for moments, _ in tasks))
+    expansions = [Expansion.of_sums(plan, centre, *task) for task in tasks]
+    plain, gradient = _pooled(plan, centre, expansions)
+    arrays = {"offset": centre}
+    if (basis := basis_from_sums(plain, gradient)) is not None:
+        arrays["basis"] = basis
+        for task, (own, mass) in enumerate(zip(expansions, plan.masses, strict=True)):
+            alone = Coordinates(replace(plan, weighted_rows=(mass,)), centre, own.gram)
+            gram = rough_gram(alone, basis)
+            expansions[task] = Expansion.at_zero(plan, mass, own.gradient @ basis, gram)
+    if (record := _suspected_groups(plain, gradient)).any():
+        arrays |= {"groups": record, "whole_gram": total(it.gram for it in expansions)}
+    if "basis" in arrays or "groups" in arrays:
+        arrays["provisional"] = np.ones(len(tasks))
+    return arrays, expansions
+
+
+def _pooled(plan: Plan, centre: Floats, at_zero: Sequence[Expansion]) -> tuple[Coordinates, Floats]:
+    """Return the coordinates without a basis, and the pooled gradient at zero."""
+    gram = total(each.gram for each in at_zero)
+    return Coordinates(plan, centre, gram), total(each.gradient for each in at_zero)
+
+
+def _suspected_groups(plain: Coordinates, gradient: Floats) -> Floats:
+    """A penalty keeps every coefficient finite, and the Kronecker form certifies none."""
+    plan = plain.plan
+    if plan.l2 > 0 or not is_exact(plan):
+        return np.zeros((2, plan.encoding.width))
+    return find_groups(plan, plain.centre, plain.gram, gradient)
