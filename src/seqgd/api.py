@@ -17,6 +17,7 @@ from seqgd.model import Model
 from seqgd.run import Run
 from seqgd.settings import Settings
 from seqgd.store import folder
+from seqgd.store.saved_model import open_model
 from seqgd.theory.results import Analysis
 from seqgd.training import resuming, trainer
 from seqgd.training.diagnose import analysis_of
@@ -453,18 +454,20 @@ def load(path: PathLike) -> Run:
     return Run(*folder.load(Path(path)))
 
 
-def load_model(path: PathLike) -> Model:
+def load_model(path: PathLike, *, model: int | None = None) -> Model:
     """Open a saved classifier.
 
     Parameters
     ----------
     path : path
-        A run's folder, its ``model.npz`` alone, or a relay file.
+        A run's folder, its ``model.npz`` alone, a relay file, or a file of ``seqgd learn``.
+    model : int, optional
+        Which of a study's formulas to open, counting from 1. The default is the last.
 
     Returns
     -------
     Model
-        It takes raw rows.
+        It takes raw rows. A warning says if it is of a Newton relay that has not converged.
 
     Examples
     --------
@@ -475,12 +478,16 @@ def load_model(path: PathLike) -> Model:
     ...     load_model(folder).predict([[-3, 0]]).tolist()
     [-1]
     """
-    plan, state = folder.read_model(Path(path))
-    return Model(plan, state.weights)
+    return open_model(Path(path), model).model
 
 
 def evaluate(
-    model: Model | Run | PathLike, tasks: Any, *, threshold: float = 0.5, unknown: str = "error"
+    model: Model | Run | PathLike,
+    tasks: Any,
+    *,
+    threshold: float = 0.5,
+    unknown: str = "error",
+    site: str | None = None,
 ) -> dict[str, Any]:
     """Score a model on labelled rows, in all and by task, with ``sklearn.metrics``.
 
@@ -494,6 +501,9 @@ def evaluate(
         Of two classes, the last is predicted where its probability is at least this.
     unknown : {"error", "mean"}, default="error"
         With "mean", an unseen level or an empty cell takes the training mean.
+    site : str, optional
+        The site that all the rows come from, for a model whose formula uses ``site``. By default
+        it is read from the column of that name.
 
     Returns
     -------
@@ -513,4 +523,5 @@ def evaluate(
 
     if not isinstance(model, Model):
         model = model.model if isinstance(model, Run) else load_model(model)
-    return Evaluation.of(model, encoded_as(tasks, model._encoding, unknown), threshold).to_dict()
+    rows = model._encoding.read_at_site(lambda own: encoded_as(tasks, own, unknown), site, unknown)
+    return Evaluation.of(model, rows, threshold).to_dict()

@@ -194,6 +194,8 @@ class CountedObjective(_Variant):
         self._cost = cost
 
     def summed(self, function: Callable[..., Sums], *arguments: Any) -> Sums:
-        if function in (loss_and_gradient, loss_of_rows):
+        # A sum in other coordinates comes as the first argument of a function that wraps it.
+        named = (function, *arguments[:1])
+        if any(each is loss_and_gradient or each is loss_of_rows for each in named):
             self._cost.spent += self.rows
         return super().summed(function, *arguments)

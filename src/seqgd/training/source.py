@@ -5,6 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
+from seqgd.data.disagreement import Profile, warn_of_positive
 from seqgd.data.encoding import Encoding
 from seqgd.data.files.options import Source
 from seqgd.data.labels import Classes, Label
@@ -44,6 +45,8 @@ class DataSource(Summary, Protocol):
     """A summary of the data that can also bind its rows for training."""
 
     source: Source | None
+    profiles: Sequence[Profile]
+    """Each file has a summary here, if the tasks were read from several."""
 
     def fingerprints(self) -> list[str]:
         """Return a hash of each task's content."""
@@ -60,9 +63,11 @@ class LocalSource:
         self.names, self.encoding, self.source = tasks.names, tasks._encoding, tasks._source
         self.rows = tuple(len(part.codes) for part in self._parts)
         self.dense = isinstance(self._parts[0].X, np.ndarray)
+        self.profiles: Sequence[Profile] = tasks._profiles
         self.weighted = any(part.weights is not None for part in self._parts)
 
     def classes(self, positive: Sequence[Label] | None) -> Classes:
+        warn_of_positive(self.profiles, positive)
         return Classes.resolve((part.labels for part in self._parts), positive)
 
     def class_masses(self, classes: Classes) -> Floats:
