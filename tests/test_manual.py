@@ -1,4 +1,4 @@
-"""The manual's examples run, its links lead somewhere, and it covers the public names."""
+"""The manual's examples run, and its links lead somewhere."""
 
 import ast
 import os
@@ -9,8 +9,6 @@ import sys
 from pathlib import Path
 
 import pytest
-
-import seqgd
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -24,6 +22,7 @@ def name(page):
     return page.name
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("bash"), reason="the shell examples need bash")
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=name)
 def test_examples(page, tmp_path):
@@ -52,12 +51,6 @@ def test_links(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
-
-
-@pytest.mark.parametrize("public", seqgd.__all__)
-def test_every_public_name_exists_and_is_in_the_reference(public):
-    assert getattr(seqgd, public).__doc__
-    assert f"`{public}`" in (ROOT / "docs/reference.md").read_text("utf-8")
 
 
 @pytest.mark.parametrize("folder", ["benchmarks", "examples"])

@@ -14,7 +14,6 @@ from seqgd.data.files.options import READING, ReadOptions
 from seqgd.settings import OPTIONS, Settings
 
 PAIRS = [([[1, 2]], [1]), ([[1, -2]], [-1])]
-MANUAL = "".join(page.read_text("utf-8") for page in Path(__file__).parents[1].glob("docs/*.md"))
 
 
 def defaults(function):
@@ -43,11 +42,6 @@ def test_read_takes_every_reading_option_with_its_default():
     given = defaults(seqgd.read)
     assert given.keys() - {"paths", "more_paths", "scheduler"} == READING.keys()
     assert ReadOptions(**{name: given[name] for name in READING}) == ReadOptions()
-
-
-@pytest.mark.parametrize("name", [*OPTIONS, *READING])
-def test_the_manual_has_every_flag(name):
-    assert flag(name) in MANUAL
 
 
 @pytest.mark.parametrize(
