@@ -96,7 +96,7 @@ def test_forms_of_text(text, options, X):
         ('n,a,label\n"x\ny",1,1\nz,oops,0\n', {"ignore": "n"}, "line 4, column 'a': 'oops'"),
         ("a,label\n1e999,1\n", {"missing": "mean"}, "line 2, column 'a'.*infinite"),
         ("a,b,label\n,1,1\n", {"missing": "mean"}, "'a' has no values"),
-        ("day,label\n2024-01-02,1\n", {}, "line 2, column 'day'.*`ignore`.*`categorical`"),
+        ("day,label\n2024-01-02,1\n", {}, "line 2, column 'day'.*Try `ignore=\\['day'\\]`$"),
         ("label,a,b\n1,1,2\n0,3\n", {"missing": "mean"}, "line 3 has 2 cells where 3"),
         ('label,a,b\n"1",1,2\n0,3\n', {"missing": "mean"}, "line 3 has 2 cells where 3"),
         ("label,a,b\n1,1,2,\n0,3,\n", {"missing": "mean"}, "line 3 has 3 cells where 4"),

@@ -112,7 +112,6 @@ def test_read_with_a_warning(file, options, message, features, count):
         ("formula.xlsx", "formulas that were saved without their values"),
         ("dot_missing.csv --missing mean", "try --na ."),
         ("blank_label.csv", "--missing drop"),
-        ("small.dta", "a Stata file: convert it with pandas.read_stata"),
         ("no_header.csv --label 3", "line 1 looks like data. Give --header 0"),
         ("no_header.csv --names a,label", "2 names, but no_header.csv has 3 columns"),
         ("dot_train.csv --test dot_test.csv", "dot_test.csv, line 2: the label 'low.' is not"),

@@ -6,13 +6,16 @@ from typing import Any
 import numpy as np
 
 from seqgd.data import memory, splitting
+from seqgd.data.columns import positions
 from seqgd.data.encoding import Encoding
 from seqgd.data.files.options import check_unknown
 from seqgd.data.labelled import Labelled, named_items
 from seqgd.data.labels import label_key
 from seqgd.data.rows import Rows
+from seqgd.data.selection import Gaps
+from seqgd.data.table import Table
 from seqgd.data.tasks import Tasks
-from seqgd.utils.text import Lookup, quoted
+from seqgd.utils.text import PLAIN_NUMBER, Lookup, quoted
 
 
 def encoded_as(data: Any, encoding: Encoding, unknown: str = "error") -> Tasks:
@@ -23,11 +26,14 @@ def encoded_as(data: Any, encoding: Encoding, unknown: str = "error") -> Tasks:
     check_unknown("unknown", unknown)
     if isinstance(data, Tasks):
         return data if data._encoding == encoding else _reencoded(data, encoding, unknown)
-    items, rows = named_items({"held-out rows": data} if _is_one_task(data) else data), {}
+    items = named_items({"held-out rows": data} if _is_one_task(data) else data)
+    rows, gaps = {}, []
     for name, (X, y, weights) in items.items():
         table = encoding.table(X, f"Held-out task {quoted(name)}")
-        rows[name] = Labelled.of(X, table, y, weights).rows(encoding, unknown)
-    return Tasks._of(rows, encoding)
+        part = Labelled.of(X, table, y, weights)
+        rows[name] = part.rows(encoding, unknown)
+        gaps.append(part.gaps)
+    return Tasks._of(rows, encoding, gaps=Gaps.total(gaps))
 
 
 def grouped_like(held_out: Tasks, training: Tasks) -> Tasks:
@@ -50,13 +56,14 @@ def grouped_like(held_out: Tasks, training: Tasks) -> Tasks:
         for name, part in rows.split(groups).items():
             pieces.setdefault(name, []).append(part)
     parts = {name: Rows.concatenate(each) for name, each in pieces.items()}
-    return Tasks._of(parts, held_out._encoding)
+    return Tasks._of(parts, held_out._encoding, gaps=held_out._gaps)
 
 
 def _reencoded(tasks: Tasks, encoding: Encoding, unknown: str) -> Tasks:
     own, source, rows = tasks._encoding, tasks._source, {}
     settled = own.changes_values or own.index_base is not None
-    if source is not None and (settled or own.count < encoding.count or own.na != encoding.na):
+    other_marks = (own.na, own.column_na) != (encoding.na, encoding.column_na)
+    if source is not None and (settled or other_marks or own.count < encoding.count):
         # These files were read with their own columns, levels, means or index base: read again.
         from seqgd.data.files.reader import read_tasks
 
@@ -69,9 +76,25 @@ def _reencoded(tasks: Tasks, encoding: Encoding, unknown: str) -> Tasks:
             table = memory.as_table(part.X, f"Held-out task {quoted(name)}")
             table = replace(table, names=own.names, numbered=own.numbered)
         else:
-            table = tasks._tables[index]
+            table = _as_numeric(tasks._tables[index], encoding)
         rows[name] = replace(part, X=encoding.apply(table, unknown))
-    return Tasks._of(rows, encoding, source, tasks._tables)
+    return Tasks._of(rows, encoding, source, tasks._tables, tasks._gaps)
+
+
+def _as_numeric(table: Table, encoding: Encoding) -> Table:
+    """Turn levels back into numbers in the columns where the training data had numbers.
+
+    Releases 1.0 and 1.1 read a frame's categories of numbers as numbers under "auto".
+    """
+    if not table.levels:
+        return table
+    columns = positions(encoding, table, table.place.source)
+    cells, levels = table.cells, dict(table.levels)
+    for column in levels.keys() - {columns[j] for j in encoding.levels}:
+        if all(map(PLAIN_NUMBER.fullmatch, levels[column])):
+            numbers, cells = np.array([*map(float, levels.pop(column)), np.nan]), cells.copy()
+            cells[:, column] = numbers[np.nan_to_num(cells[:, column], nan=-1).astype(int)]
+    return replace(table, cells=cells, levels=levels)
 
 
 def _is_one_task(data: Any) -> bool:

@@ -12,7 +12,7 @@ from seqgd.data import memory
 from seqgd.data.encoding import Encoding
 from seqgd.data.labels import Label, check_class_count
 from seqgd.data.rows import Rows
-from seqgd.data.selection import usable_rows
+from seqgd.data.selection import NO_GAPS, Gaps, usable_rows
 from seqgd.data.table import Table, level_name
 from seqgd.errors import InputError
 from seqgd.utils.arrays import Floats, Ints
@@ -36,13 +36,18 @@ class Coded(Generic[_Value]):
 
 @dataclass(frozen=True, eq=False)
 class Labelled:
-    """`dropped` counts the rows that `missing='drop'` has left out."""
+    """A table with a label for each row, and perhaps a weight and a task."""
 
     table: Table
     labels: Coded[Label]
     weights: Floats | None = None
     tasks: Coded[Any] | None = None
-    dropped: int = 0
+    gaps: Gaps = NO_GAPS
+
+    @property
+    def dropped(self) -> int:
+        """The number of rows that `missing='drop'` has left out."""
+        return self.gaps.dropped_rows
 
     @classmethod
     def of(
@@ -63,15 +68,14 @@ class Labelled:
     def usable(self, *, drop: bool) -> Self:
         """Without rows of weight zero, or incomplete ones to `drop`. The rest must be complete."""
         rows, dropped = usable_rows(self.table, self.labels.codes, self.weights, drop=drop)
-        kept = self
+        kept = replace(self, gaps=Gaps.of(self.table, self.weights, dropped))
         if rows is not None:
             kept = replace(
-                self,
+                kept,
                 table=self.table.only(rows),
                 labels=self.labels.only(rows),
                 weights=None if self.weights is None else self.weights[rows],
                 tasks=self.tasks and self.tasks.only(rows),
-                dropped=dropped,
             )
         for what, column in {"label": kept.labels, "task name": kept.tasks}.items():
             if column is not None and column.codes.min() < 0:

@@ -17,7 +17,7 @@ from seqgd.errors import InputError, SeqgdWarning
 from seqgd.utils.arrays import Ints
 from seqgd.utils.documents import parse, require
 from seqgd.utils.limits import MAX_CLASSES
-from seqgd.utils.text import PLAIN_NUMBER, Lookup, fold, listed, quoted, tidy
+from seqgd.utils.text import PLAIN_NUMBER, Lookup, fold, listed, quoted, rejoined, tidy
 
 if TYPE_CHECKING:
     from seqgd.data.rows import Rows
@@ -64,6 +64,21 @@ def sorted_labels(labels: Iterable[Label]) -> list[Label]:
     return sorted(labels, key=lambda it: (fold(str(it)), str(it)))
 
 
+def category_order(categories: list[str], ordered: bool) -> list[str]:
+    """Return the order that a pandas or Arrow column's categories declare.
+
+    Unless told otherwise, pandas sorts them with capitals first. That declares no order of its own.
+    """
+    if not ordered and categories == sorted(categories):
+        return [str(level) for level in sorted_labels(categories)]
+    return categories
+
+
+def unless_sorted(order: Sequence[str]) -> tuple[str, ...]:
+    """Return a declared order of levels or labels, or nothing if sorting gives the same."""
+    return () if list(order) == sorted_labels(order) else tuple(order)
+
+
 def label_array(labels: Sequence[Label]) -> NDArray[Any]:
     """Text and numbers together become objects, so that neither turns into the other."""
     mixed = len({isinstance(label, str) for label in labels}) > 1
@@ -106,16 +121,20 @@ class Classes:
         positive: Sequence[Label] | None = None,
         *,
         from_files: bool = False,
+        order: Sequence[str] = (),
     ) -> Classes:
         """The classes that these labels make.
 
         `from_files` is for labels of files that were read apart, as at relay sites: those that
-        differ only by case or spaces become one class, spelt as it first appears.
+        differ only by case or spaces become one class, spelt as it first appears. The classes
+        are sorted, unless the files' value labels give them an `order`.
         """
         sets = [list(label_set) for label_set in label_sets]
         every = (label for label_set in sets for label in label_set)
         labels = sorted_labels(set(one_spelling(sets).values()) if from_files else set(every))
         check_class_count(len(labels))
+        ranks = {label_key(label): rank for rank, label in enumerate(order)}
+        labels.sort(key=lambda label: ranks.get(label_key(label), len(order)))
         if len(labels) == 1 and labels[0] in (-1, 1) and not isinstance(labels[0], bool):
             labels = [-1.0, 1.0] if isinstance(labels[0], float) else [-1, 1]
         if len(labels) < 2:
@@ -190,6 +209,8 @@ def _partition(
 ) -> tuple[tuple[Label, ...], tuple[Label, ...]]:
     """The labels that `positive` leaves out, and those that it names."""
     lookup = Lookup(labels, label_key)
+    if all(isinstance(label, str) for label in positive):
+        positive = rejoined(list(map(str, positive)), lambda it: lookup.find(it) is not None)
     named = set()
     for label in positive:
         index = lookup.find(label.item() if isinstance(label, np.generic) else label)

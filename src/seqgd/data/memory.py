@@ -13,9 +13,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqgd.data.columns import find_column
+from seqgd.data.labels import category_order, unless_sorted
 from seqgd.data.selection import check_weights
-from seqgd.data.table import Place, Table, check_level_count, level_name, stack_columns
-from seqgd.data.text_columns import TextColumn, not_numbers
+from seqgd.data.table import (
+    DeclaredOrders,
+    Place,
+    Table,
+    check_level_count,
+    level_name,
+    stack_columns,
+)
+from seqgd.data.text_columns import MAX_AUTO_LEVELS, TextColumn, not_numbers
 from seqgd.errors import InputError, SeqgdWarning
 from seqgd.utils.arrays import Floats, Ints, Matrix
 from seqgd.utils.text import Lookup, quoted
@@ -109,14 +117,16 @@ def as_table(
         dtype = np.float32 if X.dtype == np.float32 else np.float64
         return Table(place, None, np.require(X, dtype, ["C", "A"]))
 
-    levels, texts = {}, []
+    levels, texts, orders = {}, [], []
 
     def convert(position: int, column: int) -> NDArray[Any]:
         values, name = frame_column(X, column), column if names is None else names[column]
-        if column not in coded:
+        declared = _declared_levels(X, column)
+        if column not in coded and not (auto and declared and _has_few_values(values)):
             numbers, text = _numbers(values, place, name)
             if text is None or not (auto and text.taken_by_auto()):
-                texts.extend([text] if text else [])
+                if text is not None:
+                    texts.append(text)
                 return numbers
         try:
             codes, distinct = factorize(values)
@@ -126,6 +136,8 @@ def as_table(
         index = [merged.setdefault(level_name(value), len(merged)) for value in distinct]
         check_level_count(len(merged), f"{source}, column {quoted(name)}")
         levels[position] = tuple(merged)
+        if order := unless_sorted(declared):
+            orders.append((position, order))
         return np.array([*index, np.nan])[codes]
 
     converted = (convert(position, column) for position, column in enumerate(columns))
@@ -133,7 +145,28 @@ def as_table(
     if texts:
         raise not_numbers(texts, categorical, place, trained=count is not None)
     names = names and tuple(names[column] for column in columns)
-    return Table(place, names, cells, levels, numbered=is_numbered(X) and only is None)
+    numbered = is_numbered(X) and only is None
+    return Table(
+        place, names, cells, levels, numbered=numbered, orders=DeclaredOrders(tuple(orders))
+    )
+
+
+def _declared_levels(X: Any, index: int) -> Sequence[str]:
+    """Return the levels that the type of a frame's column declares, in their order."""
+    if _is(X, "polars", "DataFrame"):
+        dtype = X.to_series(index).dtype
+        return dtype.categories.to_list() if _is(dtype, "polars", "Enum") else ()
+    if _is(X, "pandas", "DataFrame") and _is(
+        dtype := X.iloc[:, index].dtype, "pandas", "CategoricalDtype"
+    ):
+        return category_order(
+            [level_name(_plain(it)) for it in _array(dtype.categories)], dtype.ordered
+        )
+    return ()
+
+
+def _has_few_values(values: NDArray[Any]) -> bool:
+    return len(factorize(values)[1]) <= MAX_AUTO_LEVELS
 
 
 def canonical_sparse(X: Any, source: str) -> Matrix:

@@ -1,6 +1,7 @@
 """One encoding from the surveys of tasks or files that never saw each other."""
 
 import warnings
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -9,14 +10,15 @@ import numpy as np
 from seqgd.data.columns import names_beside
 from seqgd.data.encoding import Encoding
 from seqgd.data.labels import sorted_labels
-from seqgd.data.reference import with_reference
-from seqgd.data.spelling import first_spellings, name_key
+from seqgd.data.levels import in_declared_order, merged_order, shared_spellings, with_reference
+from seqgd.data.selection import cells_by_column
+from seqgd.data.spelling import level_match
 from seqgd.data.survey import ColumnSurvey
-from seqgd.data.table import check_level_count, without_zero_fraction
+from seqgd.data.table import DeclaredOrders, check_level_count
 from seqgd.errors import InputError, SeqgdWarning
 from seqgd.utils.arrays import Floats, Ints
 from seqgd.utils.limits import MAX_COLUMNS
-from seqgd.utils.text import Lookup, counted, listed, quoted
+from seqgd.utils.text import Lookup, listed, quoted
 
 _Placed = list[tuple[ColumnSurvey, Sequence[int]]]
 """Surveys, each with the position in it of every merged column."""
@@ -30,57 +32,108 @@ def merge_surveys(
     In files, levels that differ only by case or spaces are one level; in memory they are not.
     `reference` is as `ReadOptions` holds it.
     """
-    by = " with `ignore`" if from_files else ""
     keep_case = _all_or_none(surveys, "`keep_case=True`", lambda survey: survey.keep_case)
     if any(survey.index_base is not None for survey in surveys):
         encoding = _merge_indexed(surveys)
     else:
-        first = next((it for it in surveys if it.names is not None or it.numbered), surveys[0])
-        named = next((survey for survey in surveys if survey.names is not None), first)
-        first = first if names_beside(first, named) else named
-        placed = [(survey, _positions(survey, first, by)) for survey in surveys]
-        key = name_key(keep_case) if from_files else str
-        encoding = _merge_placed(placed, first, key, by)
-        if from_files and encoding.means is not None:
-            _report_filled(np.sum([np.array(it.gaps)[list(at)] for it, at in placed], 0), encoding)
+        encoding = _merge_tables(surveys, from_files)
     # A word that only some sites take for missing may be a value at the others.
     na = tuple(word for word in surveys[0].na if all(word in survey.na for survey in surveys))
-    encoding = with_reference(replace(encoding, keep_case=keep_case, na=na), reference)
+    encoding = replace(encoding, keep_case=keep_case, na=na)
+    # Programs rely on sorted features, so only these two ask for a declared order.
+    if "first" in reference or encoding.orders.value_labels:
+        encoding = in_declared_order(encoding)
+    encoding = with_reference(encoding, reference)
+    _check_terms(encoding)
     _check_width(encoding.width)
     return encoding
 
 
-def _merge_placed(
-    placed: _Placed, first: ColumnSurvey, key: Callable[[str], str], by: str
-) -> Encoding:
-    tallies = _merge_levels(placed, first, key)
+def _merge_tables(surveys: Sequence[ColumnSurvey], from_files: bool) -> Encoding:
+    with_ignore = " with `ignore`" if from_files else ""
+    first = next((it for it in surveys if it.names is not None or it.numbered), surveys[0])
+    named = next((survey for survey in surveys if survey.names is not None), first)
+    if not names_beside(first, named):
+        first = named
+    placed = [(survey, _positions(survey, first, with_ignore)) for survey in surveys]
+    tallies = _merge_levels(placed, first, from_files)
     levels = {column: tuple(counts) for column, counts in tallies.items()}
     encoding = Encoding(first.count, first.names, levels, numbered=first.numbered)
     _check_width(encoding.width)
-    if not _wants_means([survey for survey, _ in placed]):
+    encoding = replace(
+        encoding, column_na=_shared_codes(placed, encoding), orders=_merge_orders(placed, encoding)
+    )
+    if not _wants_means(surveys):
         return encoding
     sums = np.array([np.array(survey.sums)[list(at)] for survey, at in placed])
     present = np.sort([survey.present()[list(at)] for survey, at in placed], axis=0).sum(axis=0)
     means = []
-    for column, mean in enumerate(_means(sums, present, encoding, by).tolist()):
+    for column, mean in enumerate(_means(sums, present, encoding, with_ignore).tolist()):
         shares = [total / float(present[column]) for total in tallies.get(column, {}).values()]
         means.extend(shares or [mean])
+    if from_files:
+        _report_filled(np.sum([np.array(it.gaps)[list(at)] for it, at in placed], 0), encoding)
     return replace(encoding, means=tuple(means))
 
 
-def _report_filled(gaps: Ints, encoding: Encoding) -> None:
-    counts = [f"{gaps[j]:,} in {quoted(encoding.name(j))}" for j in np.flatnonzero(gaps).tolist()]
-    if counts:
-        more = f", and others in {len(counts) - 30:,} more columns" if len(counts) > 30 else ""
-        warnings.warn(
-            f"`missing='mean'` filled {counted(int(gaps.sum()), 'cell')}: "
-            f"{', '.join(counts[:30])}{more}.",
-            SeqgdWarning,
-            stacklevel=2,
+def _shared_codes(placed: _Placed, encoding: Encoding) -> tuple[tuple[str, str], ...]:
+    """Return the missing codes of single columns that hold in every survey."""
+    codes = [(at.index(column), code) for survey, at in placed for column, code in survey.column_na]
+    return tuple(
+        (encoding.name(column), code)
+        for column, code in sorted(set(codes))
+        if all(code in it.na or (at[column], code) in it.column_na for it, at in placed)
+    )
+
+
+def _merge_orders(placed: _Placed, encoding: Encoding) -> DeclaredOrders:
+    columns = []
+    for column, levels in encoding.levels.items():
+        declared = [dict(survey.orders.columns).get(at[column]) for survey, at in placed]
+        if any(declared):
+            lookup = Lookup(levels, level_match(placed[0][0].keep_case))
+            orders = [[_spelt(level, lookup, levels) for level in it] for it in declared if it]
+            columns.append((column, merged_order(orders, quoted(encoding.name(column)))))
+    return DeclaredOrders(
+        tuple(columns),
+        merged_order([survey.orders.labels for survey, _ in placed], "the labels"),
+        any(survey.orders.value_labels for survey, _ in placed),
+    )
+
+
+def _spelt(level: str, lookup: Lookup, levels: Sequence[str]) -> str:
+    position = lookup.find(level)
+    return level if position is None else levels[position]
+
+
+def _check_terms(encoding: Encoding) -> None:
+    """Refuse features that share a name, and warn of a column that is left with no feature."""
+    if not encoding.levels:
+        return
+    feature, count = Counter(encoding.features).most_common(1)[0] if encoding.width else ("", 0)
+    if count > 1:
+        raise InputError(
+            f"Two features would both be called {quoted(feature)}, since a categorical column's "
+            "are called COLUMN=LEVEL. Rename one of the columns, or leave it out."
         )
+    for column, level in (encoding.reference or {}).items():
+        if not encoding.levels[column]:
+            warnings.warn(
+                f"Column {quoted(encoding.name(column))} has only the level {quoted(level)}. That "
+                "is its reference, so the column is left with no term in the model.",
+                SeqgdWarning,
+                stacklevel=2,
+            )
 
 
-def _positions(survey: ColumnSurvey, first: ColumnSurvey, by: str) -> Sequence[int]:
+def _report_filled(gaps: Ints, encoding: Encoding) -> None:
+    cells = [(encoding.name(j), int(gaps[j])) for j in np.flatnonzero(gaps).tolist()]
+    if cells:
+        message = f"`missing='mean'` filled {cells_by_column(cells, most=30)}."
+        warnings.warn(message, SeqgdWarning, stacklevel=2)
+
+
+def _positions(survey: ColumnSurvey, first: ColumnSurvey, with_ignore: str) -> Sequence[int]:
     names, wanted = names_beside(survey, first), names_beside(first, survey)
     if names is None or wanted is None or names == wanted:
         if survey.count != first.count:
@@ -99,13 +152,13 @@ def _positions(survey: ColumnSurvey, first: ColumnSurvey, by: str) -> Sequence[i
         without, other = (survey, first) if lacking else (first, survey)
         raise InputError(
             f"{without.source} has no column {listed(lacking or extra)}, which {other.source} "
-            f"has. Every task needs the same columns; leave others out{by}."
+            f"has. Every task needs the same columns; leave others out{with_ignore}."
         )
     return [index for index in found if index is not None]
 
 
 def _merge_levels(
-    placed: _Placed, first: ColumnSurvey, key: Callable[[str], str]
+    placed: _Placed, first: ColumnSurvey, from_files: bool
 ) -> dict[int, dict[str, float]]:
     """For each categorical column, what each level counts for, with the levels sorted."""
     name = Encoding(first.count, first.names).name
@@ -120,13 +173,13 @@ def _merge_levels(
             )
     merged = {}
     for column in sorted(first.levels):
-        totals = [pair for it, at in placed for pair in it.level_totals(at[column]).items()]
-        spellings = first_spellings((level for level, _ in totals), key, "level")
+        totals = [survey.level_totals(at[column]) for survey, at in placed]
+        spellings = shared_spellings(totals, first.keep_case, name(column)) if from_files else {}
         counts: dict[str, float] = {}
-        for level, total in totals:
-            plain = without_zero_fraction(name_of := spellings[level])
-            level = plain if spellings.get(plain) == name_of else name_of  # 4 rather than 4.0
-            counts[level] = counts.get(level, 0) + total
+        for own in totals:
+            for level, total in own.items():
+                level = spellings.get(level, level)
+                counts[level] = counts.get(level, 0) + total
         check_level_count(len(counts), f"Column {quoted(name(column))}")
         merged[column] = {str(level): counts[str(level)] for level in sorted_labels(counts)}
     return merged
@@ -153,7 +206,7 @@ def _merge_indexed(surveys: Sequence[ColumnSurvey]) -> Encoding:
         gaps[: survey.count] += np.array(survey.gaps, dtype=np.int64)
         present[: survey.count] += survey.present()
         present[survey.count :] += survey.mass or survey.rows
-    means = _means(sums[:, base:], present[base:], encoding, by="")
+    means = _means(sums[:, base:], present[base:], encoding, with_ignore="")
     _report_filled(gaps[base:], encoding)
     return Encoding(end - base, means=tuple(means.tolist()), index_base=base)
 
@@ -174,7 +227,7 @@ def _all_or_none(
     return True in kinds
 
 
-def _means(sums: Floats, present: Floats, encoding: Encoding, by: str) -> Floats:
+def _means(sums: Floats, present: Floats, encoding: Encoding, with_ignore: str) -> Floats:
     """Means of the columns, from `sums` (surveys × columns) and the count of values in each."""
     with np.errstate(all="ignore"):
         # Sorted, so that the order of the surveys does not change the last bit.
@@ -184,7 +237,7 @@ def _means(sums: Floats, present: Floats, encoding: Encoding, by: str) -> Floats
         fault = "no values" if present[column] == 0 else "values too large"
         raise InputError(
             f"Column {quoted(encoding.name(column))} has {fault} to take a mean of. "
-            f"Leave it out{by}."
+            f"Leave it out{with_ignore}."
         )
     return means
 

@@ -1,13 +1,80 @@
-"""Which rows take part: not those of weight zero, nor incomplete ones under `missing='drop'`."""
+"""Which rows take part in training, and the count of the missing cells among them.
+
+Rows of weight zero take no part, and under `missing='drop'` neither do incomplete ones.
+"""
 
 import warnings
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from seqgd.data.table import Place, Table
 from seqgd.errors import InputError, SeqgdWarning
 from seqgd.utils.arrays import Floats, Ints
-from seqgd.utils.text import counted
+from seqgd.utils.text import counted, fold, quoted
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """The missing cells of some data. If any rows were dropped they went with those rows, and
+    otherwise they were filled."""
+
+    cells: tuple[tuple[str, int], ...] = ()
+    """Each pair holds a feature column's name and the number of its missing cells."""
+    dropped_rows: int = 0
+
+    @classmethod
+    def of(cls, table: Table, weights: Floats | None, dropped_rows: int) -> "Gaps":
+        """Count the missing cells in the rows of `table` whose weight is not zero."""
+        if not table.has_gaps:
+            return cls((), dropped_rows)
+        if weights is not None and not weights.all():
+            table = table.take(np.flatnonzero(weights))
+        if table.dense:
+            counts = np.isnan(table.cells).sum(axis=0)
+        else:
+            counts = np.bincount(table.cells.indices[np.isnan(table.cells.data)])
+        columns = np.flatnonzero(counts).tolist()
+        names = [f"x{j}" if table.names is None else table.names[j] for j in columns]
+        return cls(tuple(zip(names, counts[columns].tolist(), strict=True)), dropped_rows)
+
+    @classmethod
+    def total(cls, parts: Iterable["Gaps"]) -> "Gaps":
+        """Add up the gaps of several files or tasks."""
+        names: dict[str, str] = {}
+        cells: Counter[str] = Counter()
+        dropped_rows = 0
+        for part in parts:
+            dropped_rows += part.dropped_rows
+            own = dict(part.cells)
+            for name, count in own.items():
+                known = names.setdefault(fold(name), name)
+                cells[name if known in own else known] += count
+        return cls(tuple(cells.items()), dropped_rows)
+
+    def describe(self) -> str:
+        """Say what was done about the gaps. The text is empty if there were none.
+
+        >>> Gaps((("age", 2), ("dose", 1))).describe()
+        "the mean filled 3 cells: 2 in 'age', 1 in 'dose'"
+        """
+        if not self.dropped_rows:
+            return f"the mean filled {cells_by_column(self.cells)}" if self.cells else ""
+        cause = cells_by_column(self.cells) if self.cells else "a label"
+        return f"{counted(self.dropped_rows, 'row')} left out, for lack of {cause}"
+
+
+NO_GAPS = Gaps()
+
+
+def cells_by_column(cells: Sequence[tuple[str, int]], most: int = 6) -> str:
+    """Return a count of cells for a message, with the counts of the first `most` columns."""
+    shown = ", ".join(f"{count:,} in {quoted(name)}" for name, count in cells[:most])
+    if len(cells) > most:
+        shown += f", and others in {counted(len(cells) - most, 'more column')}"
+    return f"{counted(sum(count for _, count in cells), 'cell')}: {shown}"
 
 
 def check_weights(weights: Floats, place: Place) -> Floats:

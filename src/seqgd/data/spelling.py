@@ -81,8 +81,9 @@ def first_spellings(
 
 def warn_of_case(groups: Iterable[Collection[Any]], where: str, what: str) -> None:
     """Each group's spellings were merged. `AA` and `Aa` may be a slip, or two genotypes."""
+    cased = level_match(keep_case=True) if what == "level" else name_key(keep_case=True)
     for group in (group for group in groups if len(group) > 1):
-        words = {name_key(keep_case=True)(it): it for it in group if isinstance(it, str)}
+        words = {cased(it): it for it in group if isinstance(it, str)}
         if len(words) > 1:
             warnings.warn(
                 f"{where}: {listed(list(words.values()))} are read as one {what}, since case does "
@@ -91,6 +92,35 @@ def warn_of_case(groups: Iterable[Collection[Any]], where: str, what: str) -> No
                 stacklevel=2,
             )
             return
+
+
+def warn_of_numbers(spellings: Iterable[str], key: Callable[[str], str], where: str) -> None:
+    """Warn if one file spells a number in two ways, which `key` may or may not have merged.
+
+    As doses they would be one level, and as diagnosis codes they would be two.
+    """
+    numbers: dict[str, dict[str, None]] = {}
+    for spelling in filter(_NUMBER.fullmatch, spellings):
+        numbers.setdefault(number_spelling(spelling), {})[spelling] = None
+    merged: list[str] = []
+    apart: list[str] = []
+    for group in numbers.values():
+        if len(group) > 1:
+            found = merged if len(set(map(key, group))) == 1 else apart
+            found.append(" and ".join(map(quoted, group)))
+    messages = []
+    if merged:
+        messages.append(
+            f"{'; '.join(merged[:3])} are the same number, and are merged into one level. If they "
+            "are different codes, put a letter before each code."
+        )
+    if apart:
+        messages.append(
+            f"{'; '.join(apart[:3])} are read as different levels, as codes would be. If they are "
+            "the same number, spell it in one way."
+        )
+    for message in messages:
+        warnings.warn(f"{where}: {message}", SeqgdWarning, stacklevel=2)
 
 
 def warn_of_twins(

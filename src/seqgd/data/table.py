@@ -97,6 +97,11 @@ class Table:
     def dense(self) -> bool:
         return isinstance(self.cells, np.ndarray)
 
+    @property
+    def has_gaps(self) -> bool:
+        """Whether any value is missing or infinite."""
+        return self._first_gap is not None
+
     def column(self, index: int) -> str:
         """A column as a message names it."""
         return f"column {index if self.names is None else quoted(self.names[index])}"
@@ -128,7 +133,7 @@ class Table:
 
         `new_rows` are those that a trained model meets, for which `unknown` is on offer.
         """
-        if self._first_gap is None:
+        if not self.has_gaps:
             return False
         position = self._first(np.isinf) if allow_missing else self._first_gap
         if position is not None:

@@ -18,6 +18,7 @@ from seqgd.data.labelled import Labelled, named_items, task_names
 from seqgd.data.labels import label_array
 from seqgd.data.merging import merge_surveys
 from seqgd.data.rows import Rows, column_means
+from seqgd.data.selection import NO_GAPS, Gaps
 from seqgd.data.survey import ColumnSurvey
 from seqgd.data.table import Table
 from seqgd.errors import InputError
@@ -80,6 +81,7 @@ class Tasks:
     _tables: tuple[Table, ...] | None
     # A summary of each file, if the tasks were read from several, for naming their disagreements.
     _profiles: tuple[Profile, ...] = ()
+    _gaps: Gaps = NO_GAPS
 
     def __init__(
         self,
@@ -98,6 +100,7 @@ class Tasks:
         rows = {name: part.rows(encoding) for name, part in parts.items()}
         tables = [part.table for part in parts.values()]
         self._set(rows, with_means(encoding, rows.values()), None, tables)
+        self._gaps = Gaps.total(part.gaps for part in parts.values())
 
     @classmethod
     def split(
@@ -163,7 +166,7 @@ class Tasks:
             groups = splitting.by_class(rows.codes, rows.labels, split_classes)
         parts = rows.split(groups)
         tables = (whole.table.take(index) for index in groups.values())
-        tasks = cls._of(parts, with_means(encoding, [rows]), None, tables)
+        tasks = cls._of(parts, with_means(encoding, [rows]), None, tables, whole.gaps)
         tasks._by_class = split_classes is not None
         return tasks
 
@@ -174,10 +177,12 @@ class Tasks:
         encoding: Encoding,
         source: Source | None = None,
         tables: Iterable[Table] | None = None,
+        gaps: Gaps = NO_GAPS,
     ) -> Tasks:
         """Tasks of rows that are already encoded. `tables` is consumed only if it is needed."""
         tasks = cls.__new__(cls)
         tasks._set(rows, encoding, source, tables)
+        tasks._gaps = gaps
         return tasks
 
     def _set(

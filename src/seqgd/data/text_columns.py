@@ -1,5 +1,6 @@
 """Feature columns that hold text: which `categorical='auto'` takes, and what to say of the rest."""
 
+import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +11,14 @@ from seqgd.errors import InputError, SeqgdWarning
 from seqgd.utils.text import listed, quoted
 
 MAX_AUTO_LEVELS = 100
+
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = re.compile(
+    rf"(?:\d{{4}}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2\d\d(?:\d\d)?"
+    rf"|\d\d?[-. ]*{_MONTH}[- ]?\d\d(?:\d\d)?|{_MONTH} \d\d?,? \d{{4}})(?:[ T].*)?",
+    re.IGNORECASE,
+)
+"""This matches 2024-01-31, 31/01/24, 31JAN2024 and Jan 31, 2024, with or without a time of day."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,12 @@ class TextColumn:
     def is_numeric(self) -> bool:
         """Whether it looks like numbers with a slip, or with a word of its own for a gap."""
         return len(self.words) <= min(3, self.distinct - len(self.words))
+
+    @property
+    def is_date(self) -> bool:
+        """Whether most of its values are dates."""
+        sample = self.words[:MAX_AUTO_LEVELS]
+        return 2 * sum(1 for word in sample if _DATE.fullmatch(word)) > len(sample)
 
     @property
     def is_id(self) -> bool:
@@ -62,28 +77,33 @@ def not_numbers(
     message = f"{first.cell}: {quoted(first.words[0])} is not a number."
     if others:
         message += f" There is text in {listed([column.name for column in others], 30)} too."
-    ids = [it.name for it in columns if it.is_id and not it.is_numeric]
-    levels = [it.name for it in columns if not (it.is_id or it.is_numeric)]
-    words = list(dict.fromkeys(word for it in columns if it.is_numeric for word in it.words))
-    # "(0.75)" and "about 2" are numbers to correct, and no gaps.
+    slips = [it for it in columns if it.is_numeric]
+    unusable = [it.name for it in columns if (it.is_id or it.is_date) and not it.is_numeric]
+    levels = [it.name for it in columns if not (it.is_id or it.is_date or it.is_numeric)]
+    words = list(dict.fromkeys(word for it in slips for word in it.words))
+    # "(0.75)" and "about 2" are numbers to correct, and do not mark gaps.
     words = [word for word in words if not any(map(str.isnumeric, word))]
-    keywords: dict[str, object]
-    if not isinstance(given, ReadOptions):
-        keywords = {} if trained else {"categorical": levels and [*given, *levels]}
-    elif trained:
-        keywords = {"na": words and [*given.na, *words]}
-    else:
-        keywords = {
-            "ignore": ids and [*given.ignore, *ids],
-            "categorical": levels and [*given.categorical, *levels],
-            "na": words and [*given.na, *words],
-            "missing": (gaps or words) and given.missing == "error" and "mean",
-        }
     if trained:
         message += " The training data had numbers there."
+    elif all(it.is_date for it in columns):
+        message += f" Leave dates out{place.by}, or turn them into numbers, such as an age."
     else:
         message += f" Correct it, leave the column out{place.by}, or name it in `categorical`."
-    if offer := ", ".join(f"{key}={value!r}" for key, value in keywords.items() if value):
-        lead = f"If {listed(words)} marks a missing value, try" if keywords.get("na") else "Try"
+
+    keywords: dict[str, object] = {}
+    if isinstance(given, ReadOptions):
+        if unusable and not trained:
+            keywords["ignore"] = [*given.ignore, *unusable]
+        if levels and not trained:
+            keywords["categorical"] = [*given.categorical, *levels]
+        if words:
+            keywords["na"] = [*given.na, *words]
+        if (gaps or words) and given.missing == "error" and not trained:
+            keywords["missing"] = "mean"
+    elif levels and not trained:
+        keywords["categorical"] = [*given, *levels]
+    if keywords:
+        lead = f"If {listed(words)} marks a missing value, try" if "na" in keywords else "Try"
+        offer = ", ".join(f"{key}={value!r}" for key, value in keywords.items())
         message += f" {lead} `{offer}`"
     return InputError(message)

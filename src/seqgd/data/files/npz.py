@@ -1,6 +1,7 @@
 """NumPy archives, with the arrays `X`, `y` and, optionally, `task` and weights."""
 
 import zipfile
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,11 @@ from numpy.typing import NDArray
 
 from seqgd.data import memory
 from seqgd.data.columns import find_column
-from seqgd.data.files import words
+from seqgd.data.files.missing import MissingCodes
 from seqgd.data.files.numbers import missing_numbers
-from seqgd.data.files.options import ReadOptions
 from seqgd.data.files.parsed import NO_LABELS, Content, Request
 from seqgd.data.files.storage import parsing
+from seqgd.data.files.words import WordColumn
 from seqgd.data.labelled import Coded
 from seqgd.data.table import Table, level_name
 from seqgd.errors import InputError
@@ -21,57 +22,92 @@ from seqgd.utils.text import listed, quoted
 
 
 def npz_content(archive: zipfile.ZipFile, source: str, request: Request) -> Content:
-    options = request.options
-    table = _features(_array(archive, "X", source), source, request)
-    place, rows = table.place, table.cells.shape[0]
+    """Read the arrays of an .npz file, whose columns the options call x0, x1, …."""
+    options, X = request.options, _array(archive, "X", source)
+    if X.ndim != 2:
+        raise InputError(f"{source}: X must be rows × columns, not of shape {X.shape}.")
+    rows, count = X.shape
+    label = options.label
+    if (label == "label" or request.encoding is not None) and not _has(archive, label):
+        label = "y"
+    task = options.task or "task"
+    vectors = {label: count, task: count + 1}  # `na` finds these after the columns of X.
+
+    def find(name: str) -> list[int]:
+        if (digits := name.strip().removeprefix("x")).isdecimal() and int(digits) < count:
+            return [int(digits)]
+        return [vectors[name]] if name in vectors else []
+
+    columns = _feature_columns(count, source, request)
+    na = MissingCodes(request, find, columns, source)
+    if len(columns) < count:
+        X = X.take(columns, axis=1)
+    X = _masked(X, request.na_words, na.of_features())
+    table = _as_table(X, columns, count, source, request)
+    place = table.place
 
     def texts(name: str, what: str) -> Coded[str]:
         codes, values = memory.coded_vector(_array(archive, name, source), rows, place, what)
         return Coded(codes, [level_name(value) for value in values])
 
+    def word_column(name: str, what: str) -> WordColumn:
+        return WordColumn(texts(name, what), name, place, options, na.of(vectors[name]))
+
     labels, weights, tasks = NO_LABELS, None, None
     if request.labelled:
-        usual = options.label == "label" or request.encoding is not None
-        label = "y" if usual and not _has(archive, options.label) else options.label
-        labels = words.as_labels(texts(label, "label"), label, place, options, ".")
-        task = options.task or "task"
+        labels = word_column(label, "label").labels(".")
         if _has(archive, task) or (options.task and request.encoding is None):
-            tasks = words.as_tasks(texts(task, "task name"), task, place, options)
+            tasks = word_column(task, "task name").tasks()
         if options.weight and (_has(archive, options.weight) or request.encoding is None):
             weights = memory.row_weights(_array(archive, options.weight, source), rows, place)
-    kept = {name: texts(name, "kept value") for name in request.keep}
-    columns = {name: pl.Series([*it.values, None]).gather(it.codes) for name, it in kept.items()}
-    return Content(table, labels, weights, tasks, kept=pl.DataFrame(columns))
+    coded = {name: texts(name, "kept value") for name in request.keep}
+    kept = {name: pl.Series([*it.values, None]).gather(it.codes) for name, it in coded.items()}
+    return Content(
+        table, labels, weights, tasks, kept=pl.DataFrame(kept), column_na=na.of_features()
+    )
 
 
-def _features(X: NDArray[Any], source: str, request: Request) -> Table:
-    """The chosen columns of `X`, which the options call x0, x1, …."""
+def _feature_columns(count: int, source: str, request: Request) -> Sequence[int]:
+    """Return the positions that `features` and `ignore` choose, in the order of the file."""
     options, encoding = request.options, request.encoding
-    if X.ndim != 2:
-        raise InputError(f"{source}: X must be rows × columns, not of shape {X.shape}.")
-    count = X.shape[1]
-    if options.na and X.dtype.kind in "iufU":
-        marks = np.array(options.na if X.dtype.kind == "U" else missing_numbers(options.na))
-        X = np.ma.array(X, mask=np.isin(X, marks.astype(X.dtype) if X.dtype.kind == "f" else marks))
-
-    def find(names: tuple[str, ...]) -> list[int]:
-        return [find_column(name, None, count, source) for name in names]
-
+    if not (options.features or options.ignore):
+        return range(count)
     if encoding is not None and (encoding.names or (count == encoding.count and options.ignore)):
-        options = ReadOptions()  # Its names are a table's, or the columns are already left out.
-    ignored, columns = set(find(options.ignore)), find(options.features) or range(count)
-    if options.features or ignored:
-        columns = sorted(set(columns) - ignored)  # Later files are matched by position.
-        X = X.take(columns, axis=1)
-    if encoding is not None:
+        return range(count)  # The options name a table's columns, or those are already left out.
+    chosen = {find_column(name, None, count, source) for name in options.features}
+    ignored = {find_column(name, None, count, source) for name in options.ignore}
+    return sorted((chosen or set(range(count))) - ignored)
+
+
+def _masked(X: NDArray[Any], words: Sequence[str], codes: Sequence[tuple[int, str]]) -> Any:
+    """Mask the cells that are among `words`, or that hold one of the `codes` of their column."""
+    if not (words or codes) or X.dtype.kind not in "iufU":
+        return X
+
+    def marked(cells: NDArray[Any], na: Sequence[str]) -> NDArray[np.bool_]:
+        marks = np.array(na if X.dtype.kind == "U" else missing_numbers(na))
+        return np.isin(cells, marks.astype(X.dtype) if X.dtype.kind == "f" else marks)
+
+    mask = marked(X, words)
+    for column, code in codes:
+        mask[:, column] |= marked(X[:, column], [code])
+    return np.ma.array(X, mask=mask)
+
+
+def _as_table(X: Any, columns: Sequence[int], count: int, source: str, request: Request) -> Table:
+    """Return the table of `X`, which holds these `columns` of the file's `count`."""
+    if (encoding := request.encoding) is not None:
         levels = list(encoding.levels)
         return memory.as_table(X, source, categorical=levels, count=encoding.count, file=True)
-    auto = [name for name in options.categorical if name == "auto"]
-    categorical = find(tuple(name for name in options.categorical if name != "auto"))
-    if any(j not in columns for j in categorical):
-        raise InputError(f"`categorical` names a column of {source} that is no feature.")
-    chosen: list[str | int] = [*auto, *map(columns.index, categorical)]
-    return memory.as_table(X, source, categorical=chosen, file=True)
+    categorical: list[str | int] = []
+    for name in request.options.categorical:
+        if name == "auto":
+            categorical.append(name)
+        elif (column := find_column(name, None, count, source)) in columns:
+            categorical.append(columns.index(column))
+        else:
+            raise InputError(f"`categorical` names a column of {source} that is no feature.")
+    return memory.as_table(X, source, categorical=categorical, file=True)
 
 
 def _has(archive: zipfile.ZipFile, name: str) -> bool:

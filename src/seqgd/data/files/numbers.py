@@ -55,9 +55,16 @@ def missing_numbers(na: Sequence[str]) -> list[float]:
 
 
 def as_numbers(
-    columns: Mapping[str, pl.Series], place: Place, options: ReadOptions, delimiter: str | None
+    columns: Mapping[str, pl.Series],
+    na: Mapping[str, Sequence[str]],
+    place: Place,
+    options: ReadOptions,
+    delimiter: str | None,
 ) -> tuple[dict[str, pl.Series], dict[str, TextColumn], str | None]:
-    """Numeric columns, null where a cell is no number; those with words; and any decimal mark."""
+    """Return the columns as numbers, a description of those that hold words, and any decimal mark.
+
+    A cell becomes null if it is no number, or if it is among the `na` of its column.
+    """
     texts, stored, decimal = {}, {}, options.decimal
     for name, column in columns.items():
         if column.dtype == _MIXED:
@@ -65,12 +72,13 @@ def as_numbers(
         if column.dtype in _TEXT_TYPES:
             text = column.cast(pl.String).str.strip_chars()
             text = text.str.replace_all("\N{MINUS SIGN}", "-", literal=True)
-            texts[name] = _without_words(text, options) if options.na else text
+            texts[name] = _without_words(text, na[name], options.keep_case)
         elif not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
-            lists = " (lists are read only if they hold equally many numbers)"
+            fault = f"holds {column.dtype.base_type()} values, not numbers"
+            if column.dtype == pl.List:
+                fault += " (lists are read only if they hold equally many numbers)"
             raise InputError(
-                f"{place.of(0)}, column {quoted(name)} holds {column.dtype.base_type()} values, "
-                f"not numbers{lists * (column.dtype == pl.List)}. Leave it out with `ignore`."
+                f"{place.of(0)}, column {quoted(name)} {fault}. Leave it out with `ignore`."
             )
     grouping = decimal is not None
     if decimal is None:
@@ -86,21 +94,22 @@ def as_numbers(
             sizes = len(found) + present.n_unique(), int(words.sum()) + len(present)
             worded[name] = TextColumn(name, cell, found.to_list(), *sizes)
         parsed[name] = numbers
-    if marks := missing_numbers(options.na):
-        parsed = {name: _without_numbers(column, marks) for name, column in parsed.items()}
+    parsed = {name: _without_numbers(column, na[name]) for name, column in parsed.items()}
     return parsed, worded, decimal
 
 
-def _without_words(text: pl.Series, options: ReadOptions) -> pl.Series:
-    if options.keep_case:
-        marked = text.is_in([word.strip() for word in options.na])
+def _without_words(text: pl.Series, na: Sequence[str], keep_case: bool) -> pl.Series:
+    if not na:
+        return text
+    if keep_case:
+        marked = text.is_in([word.strip() for word in na])
     else:
-        marked = text.str.to_lowercase().is_in([word.strip().lower() for word in options.na])
+        marked = text.str.to_lowercase().is_in([word.strip().lower() for word in na])
     return text.set(marked.fill_null(False), None)
 
 
-def _without_numbers(column: pl.Series, marks: Sequence[float]) -> pl.Series:
-    if column.dtype == pl.Boolean:
+def _without_numbers(column: pl.Series, na: Sequence[str]) -> pl.Series:
+    if not (marks := missing_numbers(na)) or column.dtype == pl.Boolean:
         return column
     column = column if column.dtype.is_float() else column.cast(pl.Float64)
     marked = column.is_in(pl.Series(marks).cast(column.dtype).implode())

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from seqgd.errors import InputError
 from seqgd.utils.options import check_options, one_of, option, options_of, switch, whole_numbers
+from seqgd.utils.text import split_list
 
 if TYPE_CHECKING:
     from seqgd.data.files.reader import Outline
@@ -34,15 +35,34 @@ def _texts(name: str, value: Any) -> tuple[str, ...]:
     return tuple(map(str, value))
 
 
+def _na(name: str, value: Any) -> tuple[str, ...]:
+    if not isinstance(value, Mapping):
+        return _texts(name, value)
+    return tuple(f"{column}={code}" for column in value for code in _texts(name, value[column]))
+
+
 def check_reference(name: str, value: Any) -> tuple[str, ...]:
-    """Entries that are each "first" or "COLUMN=LEVEL"."""
+    """Return the entries of `reference`, each of which is "first" or "COLUMN=LEVEL".
+
+    An item that is neither belongs to a neighbour, whose level or column holds a comma.
+
+    >>> check_reference("reference", "first,race=White, non-Hispanic")
+    ('first', 'race=White, non-Hispanic')
+    """
     if isinstance(value, Mapping):
         return tuple(f"{column}={level}" for column, level in value.items())
-    given = value.split(",") if isinstance(value, str) else _texts(name, value)
-    entries = tuple(entry.strip() for entry in given if entry != "none")
-    if not all(entry == "first" or "=" in entry for entry in entries):
+    entries: list[str] = []
+    for item in split_list(value) if isinstance(value, str) else _texts(name, value):
+        last = entries[-1].strip() if entries else "first"
+        if item == "none":
+            continue
+        if item.strip() == "first" or last == "first" or ("=" in item and "=" in last):
+            entries.append(item)
+        else:
+            entries[-1] += f",{item}"
+    if not all(entry.strip() == "first" or "=" in entry for entry in entries):
         raise InputError(f"`{name}` must be 'first', or pairs such as 'COLUMN=LEVEL,…'.")
-    return entries
+    return tuple(entry.strip() for entry in entries)
 
 
 def _delimiter(name: str, value: object) -> str:
@@ -67,7 +87,8 @@ class ReadOptions:
 
     LATER_FIELDS_FROM = "weight"
     first_release = False
-    """Whether files are read by the rules of release 1.0: see first_release.py."""
+    earlier_release = False
+    """These ask for the rules of release 1.0, and of either 1.0 or 1.1: see first_release.py."""
 
     # fmt: off
     label: str = option("label", _label, "The column of classes.", "COLUMN")
@@ -97,7 +118,9 @@ class ReadOptions:
     reference: tuple[str, ...] = option(
         (), check_reference, "The level of a categorical column that gets no feature.",
         "first|COLUMN=LEVEL,…", list)
-    na: tuple[str, ...] = option((), _texts, "More words for a missing cell.", "WORDS", list)
+    na: tuple[str, ...] = option(
+        (), _na, "More marks of a missing cell: in every column, or in one as COLUMN=CODE.",
+        "WORD|COLUMN=CODE,…", list)
     names: tuple[str, ...] = option(
         (), _texts, "The names of the columns, for a file without a header.", "NAMES", list)
     keep_case: bool = option(

@@ -7,8 +7,9 @@ import json
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
@@ -17,9 +18,11 @@ import polars as pl
 from seqgd.data.files.sheet import Sheet, check_column_count
 from seqgd.data.files.storage import load_bytes, opening, parsing, uncompressed
 from seqgd.data.files.typed import typed_sheet
+from seqgd.data.labels import category_order
+from seqgd.data.levels import merged_order
 from seqgd.data.table import Place, check_table_size
 from seqgd.errors import InputError
-from seqgd.utils.text import listed, printable
+from seqgd.utils.text import listed, printable, quoted, tidy
 
 _SUFFIXES = (".parquet", ".parq", ".pq")
 _PERIOD_UNITS = {"Y": "Y", "A": "Y", "M": "M", "D": "D", "h": "h", "H": "h", "min": "m", "s": "s"}
@@ -40,8 +43,9 @@ class _PartsPlace(Place):
 
 
 def open_parquet(data: bytes, source: str) -> Sheet:
-    frame, index = _frame(data, source)
-    return typed_sheet(frame, Place(source, "row", range(1, frame.height + 1), file=True), index)
+    frame, index, levels = _frame(data, source)
+    place = Place(source, "row", range(1, frame.height + 1), file=True)
+    return replace(typed_sheet(frame, place, index), levels=levels)
 
 
 def parquet_parts(folder: Path, first_release: bool = False) -> list[Path]:
@@ -97,8 +101,11 @@ def open_parts(folder: Path, parts: Sequence[Path], source: str) -> Sheet:
     sources = [printable(str(part)) for part in parts]
     frames: list[pl.DataFrame] = []
     index: set[str] = set()
+    orders: dict[str, list[Sequence[str]]] = {}
     for part, name in zip(parts, sources, strict=True):
-        frame, own = _frame(load_bytes(part, name), name)
+        frame, own, declared = _frame(load_bytes(part, name), name)
+        for column, order in declared.items():
+            orders.setdefault(column, []).append(order)
         frame, index = _with_partitions(frame, part.relative_to(folder)), index | own
         if frames and (odd := sorted(set(frame.columns) ^ set(frames[0].columns))):
             raise InputError(f"Only one of {sources[0]} and {name} has the column {listed(odd)}.")
@@ -106,7 +113,9 @@ def open_parts(folder: Path, parts: Sequence[Path], source: str) -> Sheet:
     with parsing(source, "one table"):
         table = pl.concat(frames, how="diagonal_relaxed")
     starts = [0, *itertools.accumulate(frame.height for frame in frames[:-1])]
-    return typed_sheet(table, _PartsPlace(source, file=True, parts=sources, starts=starts), index)
+    place = _PartsPlace(source, file=True, parts=sources, starts=starts)
+    levels = {column: merged_order(each, quoted(column)) for column, each in orders.items()}
+    return replace(typed_sheet(table, place, index), levels=levels)
 
 
 def _with_partitions(frame: pl.DataFrame, part: Path) -> pl.DataFrame:
@@ -144,8 +153,8 @@ def _periods(column: pl.Series) -> pl.Series:
     return numbers.replace_strict(names, default=None, return_dtype=pl.String)
 
 
-def _frame(data: bytes, source: str) -> tuple[pl.DataFrame, set[str]]:
-    """The table, and the names of the columns that were a pandas index."""
+def _frame(data: bytes, source: str) -> tuple[pl.DataFrame, set[str], dict[str, Sequence[str]]]:
+    """Return the table, the names of a pandas index's columns, and the declared levels."""
     with parsing(source, "Parquet"):
         scan = pl.scan_parquet(io.BytesIO(data))
         columns = scan.collect_schema().len()
@@ -155,5 +164,30 @@ def _frame(data: bytes, source: str) -> tuple[pl.DataFrame, set[str]]:
         frame = frame.with_columns(_periods(it) for it in frame if _is_period(it.dtype))
         pandas = json.loads(pl.read_parquet_metadata(io.BytesIO(data)).get("pandas", "{}"))
         index = {name for name in pandas.get("index_columns", ()) if isinstance(name, str)}
+        levels = _declared_levels(data, frame, pandas)
     # pandas stores an index that is not 0, 1, 2, … in such columns, and only in some parts.
-    return frame.drop(pl.selectors.starts_with("__index_level_", "__null_dask_index__")), index
+    unnamed_index = pl.selectors.starts_with("__index_level_", "__null_dask_index__")
+    return frame.drop(unnamed_index), index, levels
+
+
+def _declared_levels(data: bytes, frame: pl.DataFrame, pandas: Any) -> dict[str, Sequence[str]]:
+    """Return the categorical columns, with their levels where the file keeps an order of them."""
+    # Of a pandas category of numbers, the file keeps only this note.
+    noted = (it for it in pandas.get("columns", ()) if it.get("pandas_type") == "categorical")
+    levels: dict[str, Sequence[str]] = {str(column["name"]): () for column in noted}
+    levels |= {
+        it.name: it.dtype.categories.to_list() for it in frame if isinstance(it.dtype, pl.Enum)
+    }
+    if dictionaries := [column.name for column in frame if column.dtype == pl.Categorical]:
+        import pyarrow.parquet  # Polars does not keep the order of an Arrow dictionary.
+
+        table = pyarrow.parquet.ParquetFile(io.BytesIO(data)).read(dictionaries)
+        for field, column in zip(table.schema, table.unify_dictionaries().columns, strict=True):
+            # Polars writes its own Categorical, which has no order, in the order of the rows.
+            by_polars = any(key.startswith(b"_PL_") for key in field.metadata or ())
+            if column.num_chunks and not by_polars:
+                categories = column.chunk(0).dictionary.drop_null().to_pylist()
+                levels[field.name] = category_order(categories, field.type.ordered)
+            else:
+                levels[field.name] = ()
+    return {tidy(name): order for name, order in levels.items()}

@@ -30,6 +30,11 @@ class Request:
     labelled: bool = True
     keep: Sequence[str] = ()
 
+    @property
+    def na_words(self) -> tuple[str, ...]:
+        """The words that mark a missing cell in any column, with those of the training data."""
+        return self.options.na if self.encoding is None else (*self.encoding.na, *self.options.na)
+
 
 @dataclass(frozen=True, eq=False)
 class Content(Labelled):
@@ -38,6 +43,8 @@ class Content(Labelled):
     kept: pl.DataFrame = field(default_factory=pl.DataFrame)
     index_base: int | None = None
     unmatched: Sequence[str] = ()
+    column_na: tuple[tuple[int, str], ...] = ()
+    """Each pair holds a feature column's position and a missing code that `na` gives it."""
     text_encoding: str | None = None
     """Its name, if it is not UTF-8."""
 
@@ -73,6 +80,7 @@ class ParsedFile:
             index_base=self.content.index_base,
             keep_case=options.keep_case,
             na=options.na,
+            column_na=self.content.column_na,
         )
 
     def rows(self, encoding: Encoding) -> Rows:

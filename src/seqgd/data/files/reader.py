@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,17 +15,20 @@ from seqgd.data import splitting
 from seqgd.data.disagreement import Profile, warn_of_levels
 from seqgd.data.encoding import Encoding
 from seqgd.data.files import parquet, storage, svmlight
+from seqgd.data.files.arff import open_arff
 from seqgd.data.files.delimited import open_delimited
 from seqgd.data.files.forking import require_polars
 from seqgd.data.files.npz import npz_content
 from seqgd.data.files.options import ReadOptions, Source
 from seqgd.data.files.parsed import Content, ParsedFile, Request
+from seqgd.data.files.statistical import open_statistical
 from seqgd.data.files.tabular import sheet_content
-from seqgd.data.files.typed import open_typed_text
+from seqgd.data.files.typed import open_json
 from seqgd.data.files.workbook import open_workbook
 from seqgd.data.labels import one_spelling
 from seqgd.data.merging import merge_surveys
 from seqgd.data.rows import Rows
+from seqgd.data.selection import Gaps
 from seqgd.data.spelling import first_spellings, name_key
 from seqgd.data.table import level_key
 from seqgd.data.tasks import Tasks, with_means
@@ -44,19 +47,26 @@ class Outline:
     unmatched: Sequence[str]
     keep_case: bool
     text_encoding: str | None
+    gaps: Gaps
 
     @classmethod
     def of(cls, file: ParsedFile) -> Outline:
         content, source = file.content, file.table.place.source
         tasks = None if content.tasks is None else content.tasks.values
-        keep_case = file.options.keep_case
-        return cls(file.name, source, tasks, content.unmatched, keep_case, content.text_encoding)
+        keep_case, encoding = file.options.keep_case, content.text_encoding
+        return cls(file.name, source, tasks, content.unmatched, keep_case, encoding, content.gaps)
 
 
 def read_tasks(
-    paths: Sequence[Path], options: ReadOptions, encoding: Encoding | None = None
+    paths: Sequence[Path],
+    options: ReadOptions,
+    encoding: Encoding | None = None,
+    check_width: Callable[[int], None] | None = None,
 ) -> Tasks:
-    """The tasks in these files. With an `encoding`, they get its columns, levels and means."""
+    """Return the tasks in these files. With an `encoding`, they get its columns, levels and means.
+
+    `check_width` may refuse the number of features, before their matrix takes up any memory.
+    """
     if not paths:
         raise InputError("Give at least one file.")
     files = [
@@ -67,13 +77,16 @@ def read_tasks(
     if encoding is None:
         check_ignored(outlines)
         encoding = merge_surveys([file.survey() for file in files], reference=options.reference)
+    if check_width is not None:
+        check_width(encoding.width)
     files = _with_one_spelling(files)
     if options.split_rows is None and options.split_classes is None:
         rows = _rows_by_task(files, encoding)
     else:
         rows = _split(Rows.concatenate([file.rows(encoding) for file in files]), options)
     encoding = with_means(encoding, rows.values()) if training else encoding
-    tasks = Tasks._of(rows, encoding, Source.of(paths, options, outlines))
+    gaps = Gaps.total(outline.gaps for outline in outlines)
+    tasks = Tasks._of(rows, encoding, Source.of(paths, options, outlines), gaps=gaps)
     if training and len(files) > 1:
         tasks._profiles = tuple(map(Profile.of_file, files))
         warn_of_levels(tasks._profiles)
@@ -118,11 +131,10 @@ def parse_file(
 
 
 def _as_trained(options: ReadOptions, encoding: Encoding | None) -> ReadOptions:
-    """What meant "missing" in training, and what told levels apart, still does."""
-    if encoding is None:
+    """If case told the training data's levels and labels apart, it still does."""
+    if encoding is None or options.keep_case or not encoding.keep_case:
         return options
-    na = tuple(dict.fromkeys([*encoding.na, *options.na]))
-    return replace(options, na=na, keep_case=options.keep_case or encoding.keep_case)
+    return replace(options, keep_case=True)
 
 
 def task_names(paths: Sequence[Path]) -> list[str]:
@@ -165,7 +177,7 @@ def _content(path: Path, request: Request, parts: Sequence[Path] | None = None) 
     if os.path.isdir(path):  # noqa: PTH112 (unlike Path.is_dir, it never raises)
         parts = parts or parquet.parquet_parts(path, options.first_release)
         return sheet_content(parquet.open_parts(path, parts, source), request)
-    data = storage.load_bytes(path, source)
+    data = storage.load_bytes(path, source, lenient=options.earlier_release)
     wanted = {fold(name) for name in (encoding and encoding.names) or ()}
     if request.labelled or not wanted:
         wanted.add(fold(options.label))
@@ -179,8 +191,10 @@ def _content(path: Path, request: Request, parts: Sequence[Path] | None = None) 
                 f"{source} is a zip archive, but not of one table: unpack it. {storage.FORMATS}"
             )
         return sheet_content(open_workbook(data, archive, source, options, wanted), request)
+    if sheet := open_statistical(data, source, options.encoding):
+        return sheet_content(sheet, request)
     text, text_encoding = storage.as_text(data, options.encoding, source)
-    sheet = open_typed_text(text, source)
+    sheet = open_json(text, source) or open_arff(text, source)
     if not sheet and svmlight.is_svmlight(text, storage.uncompressed(path).suffix.lower(), request):
         content = svmlight.svmlight_content(text, source, request)
     else:

@@ -3,16 +3,20 @@
 import re
 import warnings
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
 
 import polars as pl
 
 from seqgd.data.columns import MissingColumn
+from seqgd.data.files.missing import MissingCodes
 from seqgd.data.files.numbers import numbers_in
+from seqgd.data.files.options import ReadOptions
 from seqgd.data.files.parsed import Request
 from seqgd.data.files.sheet import Sheet, is_blank
 from seqgd.data.table import Place
 from seqgd.errors import InputError, SeqgdWarning
-from seqgd.utils.text import fold, listed, quoted
+from seqgd.utils.text import fold, listed, quoted, rejoined
 
 # What pandas and R call a column that had no name, once the file has passed through them.
 _PLACEHOLDER = re.compile(r"|unnamed: [0-9]+(\.[0-9]+)?|\.\.\.[0-9]+|__index_level_[0-9]+__")
@@ -26,7 +30,7 @@ class Roles:
     """
 
     def __init__(self, sheet: Sheet, request: Request) -> None:
-        self._sheet, self._request = sheet, request
+        self._sheet = sheet
         self.names = [name or f"column_{j + 1}" for j, name in enumerate(sheet.names)]
         self._positions: dict[str, list[int]] = {}
         for j, name in enumerate(self.names):
@@ -35,7 +39,8 @@ class Roles:
                 self._positions[str(j + 1)] = [j]
         self._groups = {fold(name): columns for name, columns in sheet.groups.items()}
 
-        options, encoding = request.options, request.encoding
+        options, encoding = self._with_whole_names(request.options), request.encoding
+        self._request = replace(request, options=options)
         self.label = self._require(options.label, "`label`") if request.labelled else None
         if options.task is not None and encoding is None:
             self.task: int | None = self._require(options.task, "`task`")
@@ -45,8 +50,8 @@ class Roles:
             self.task = None
         self.weight = self._weight()
         self.auto = not encoding and "auto" in options.categorical and "auto" not in self._positions
-        self.kept = [self._require(name, "`keep`") for name in request.keep]
-        self.unmatched = [name for name in options.ignore if not self._all([name])]
+        self.kept = [self._require(name, "`keep`") for name in rejoined(request.keep, self._has)]
+        self.unmatched = [name for name in options.ignore if not self._has(name)]
         self._ignored = self._all(options.ignore)
         if options.task is None and self.task in self._ignored | self._all(options.features):
             self.task = None
@@ -89,6 +94,20 @@ class Roles:
                 "Check `ignore` and `delimiter`."
             )
         return features
+
+    def missing_codes(self, features: Sequence[int]) -> MissingCodes:
+        """Return what marks a missing cell in each column, once the `features` are settled."""
+        source = self._sheet.source
+        return MissingCodes(self._request, lambda name: self._all([name]), features, source)
+
+    def _with_whole_names(self, options: ReadOptions) -> ReadOptions:
+        """Undo the splitting of a flag at a comma that is part of a column's name."""
+        lists = ("features", "ignore", "categorical")
+        whole: dict[str, Any] = {it: rejoined(getattr(options, it), self._has) for it in lists}
+        return replace(options, **whole)
+
+    def _has(self, name: str) -> bool:
+        return fold(name) in self._positions or fold(name) in self._groups
 
     def _weight(self) -> int | None:
         """Held-out rows need not have the column."""

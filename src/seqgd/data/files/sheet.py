@@ -30,6 +30,10 @@ class Sheet:
     """The columns that each column of lists became."""
     index: Collection[str] = ()
     """The names of columns that the file marks as a pandas index."""
+    levels: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The columns that the file declares to be categorical, each with its levels in their order."""
+    value_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """The columns whose codes have value labels, each with the label of a code by its text."""
 
     @property
     def headerless(self) -> bool:

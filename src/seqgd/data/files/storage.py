@@ -27,24 +27,21 @@ _COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zip")
 _NARROW = {"utf_8": None, "cp1252": "Windows-1252"}
 _WIDE = {"utf_16": "UTF-16", "utf_16_le": "UTF-16", "utf_16_be": "UTF-16", "utf_32": "UTF-32"}
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
-_CONVERT = "{}: convert it with pandas.read_{}(file).to_csv('rows.csv', index=False)".format
 _FOREIGN = {
     rb"\xd0\xcf\x11\xe0": "an old or password-protected Excel file",
     rb"\x28\xb5\x2f\xfd": "compressed with zstd",
     rb"\x93NUMPY": "a single NumPy array",
     rb"\x80[\x02-\x05]": "a pickle, which seqgd never opens",
     rb"%PDF-": "a PDF",
-    rb"<stata_dta>|[f-s][\x01\x02]\x01": _CONVERT("a Stata file", "stata"),
-    rb"\$FL[23]@\(#\)": _CONVERT("an SPSS file", "spss"),
-    rb"\0{12}\xc2\xea\x81|HEADER RECORD\*{7}LIB": _CONVERT("a SAS file", "sas"),
-    rb"ARROW1\0": _CONVERT("an Arrow (Feather) file", "feather"),
+    rb"ARROW1\0": "an Arrow (Feather) file: convert it with polars.read_ipc(file).write_parquet",
+    rb"(?s).{40}ASCII SPSS PORT FILE": "an SPSS portable file: save it from SPSS as .sav",
     rb"RD[XA][23]\n|X\n\0\0\0": "an R data file: save it with write.csv",
     rb"\x89HDF": "an HDF5 file",
     rb"SQLite format 3\0": "an SQLite database",
 }
 FORMATS = (
-    "seqgd reads delimited text, JSON records, ARFF, svmlight, xlsx, Parquet and .npz, "
-    "plain or in gzip, bzip2, xz or zip."
+    "seqgd reads delimited text, JSON records, ARFF, svmlight, xlsx, Parquet, .npz, and Stata, "
+    "SPSS and SAS files, plain or in gzip, bzip2, xz or zip."
 )
 
 

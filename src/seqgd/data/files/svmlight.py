@@ -10,6 +10,7 @@ import polars as pl
 
 from seqgd.data.files import words
 from seqgd.data.files.header import HEAD_ROWS
+from seqgd.data.files.missing import MissingCodes
 from seqgd.data.files.numbers import missing_numbers
 from seqgd.data.files.parsed import NO_LABELS, Content, Request
 from seqgd.data.labelled import Coded
@@ -48,17 +49,19 @@ def svmlight_content(text: bytes, source: str, request: Request) -> Content:
     lines = np.array([line for line, _ in _rows(text)], dtype=np.int64)
     place = Place(source, "line", lines, file=True)
     X, y = _parse(text, place)
-    X.data[np.isin(X.data, missing_numbers(options.na))] = np.nan
+    X.data[np.isin(X.data, missing_numbers(request.na_words))] = np.nan
     table = Table(place, None, X, indexed=True)
     base = _index_base(table, request)
     if request.encoding is not None and request.encoding.index_base is None:
         table = _as_positions(table, base, request)
+        if request.encoding.column_na:
+            _mark_missing(table.cells, request, source)
     if not request.labelled:
         return Content(table, NO_LABELS)
     if np.isinf(y).any():
         raise InputError(f"{place.of(int(np.isinf(y).argmax()))}: the label is not finite.")
     texts = words.distinct(pl.Series(y), "label", place)
-    labels = words.as_labels(texts, "label", place, options, ".")
+    labels = words.WordColumn(texts, "label", place, options, request.na_words).labels(".")
     tasks = _queries(text, place) if by_query else None
     return Content(table, labels, tasks=tasks, index_base=base)
 
@@ -66,6 +69,8 @@ def svmlight_content(text: bytes, source: str, request: Request) -> Content:
 def _check_options(request: Request, by_query: bool, source: str) -> None:
     options = request.options
     given = {"`keep`": request.keep}
+    if not options.earlier_release:
+        given["a column's code in `na`"] = options.column_na
     if request.encoding is None:
         given |= {
             "`features`": options.features,
@@ -78,6 +83,13 @@ def _check_options(request: Request, by_query: bool, source: str) -> None:
     for flag, value in given.items():
         if value:
             raise InputError(f"{source} is svmlight, which has no named columns for {flag}.")
+
+
+def _mark_missing(X: Matrix, request: Request, source: str) -> None:
+    """Apply the missing codes that single columns had in the table that a model was trained on."""
+    codes = MissingCodes(request, lambda name: (), range(X.shape[1]), source)
+    for column, code in codes.of_features():
+        X.data[(X.indices == column) & np.isin(X.data, missing_numbers([code]))] = np.nan
 
 
 def _rows(text: bytes) -> Iterator[tuple[int, bytes]]:

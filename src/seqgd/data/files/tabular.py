@@ -1,22 +1,27 @@
 """From a sheet to features, labels, weights and tasks."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
-from seqgd.data.files import odd_rows, words
+from seqgd.data.files import odd_rows
+from seqgd.data.files.first_release import as_earlier_levels
 from seqgd.data.files.numbers import as_numbers
 from seqgd.data.files.parsed import NO_LABELS, Content, Request
 from seqgd.data.files.roles import Roles
 from seqgd.data.files.sheet import Sheet
+from seqgd.data.files.words import WordColumn, as_strings, distinct
 from seqgd.data.labelled import Coded
+from seqgd.data.labels import sorted_labels, unless_sorted
 from seqgd.data.selection import check_weights
-from seqgd.data.table import Place, Table, check_level_count
-from seqgd.data.text_columns import not_numbers
-from seqgd.errors import InputError
+from seqgd.data.table import DeclaredOrders, Place, Table, check_level_count
+from seqgd.data.text_columns import MAX_AUTO_LEVELS, not_numbers
+from seqgd.errors import InputError, SeqgdWarning
 from seqgd.utils.arrays import Floats, Matrix
-from seqgd.utils.text import quoted
+from seqgd.utils.text import PLAIN_NUMBER, quoted, tidy
 
 
 def sheet_content(sheet: Sheet, request: Request) -> Content:
@@ -30,67 +35,167 @@ def sheet_content(sheet: Sheet, request: Request) -> Content:
         raise InputError(f"{sheet.source} is empty: it has no rows of data.")
     if place.blank_lines and not request.labelled:
         odd_rows.warn_of_blank_rows(place)
-    columns = frame.get_columns()
-
-    def texts(j: int) -> Coded[str]:
-        return words.distinct(columns[j], names[j], place)
-
-    table, weights, decimal = _numbers(sheet, request, roles, frame, place)
+    columns = _Columns(sheet, request, roles, frame, place)
+    table, weights, decimal = columns.features_and_weights()
     labels, tasks = NO_LABELS, None
     if roles.label is not None:
-        labels = words.as_labels(texts(roles.label), names[roles.label], place, options, decimal)
+        labels = columns.words(roles.label).labels(decimal)
+        if names[roles.label] in sheet.value_labels:
+            order = columns.declared_order(roles.label)
+            table = replace(table, orders=replace(table.orders, labels=order))
     if roles.task is not None:
-        tasks = words.as_tasks(texts(roles.task), names[roles.task], place, options)
+        tasks = columns.words(roles.task).tasks()
     if parsed.intersection(roles.kept):  # A feature that is kept is needed as text too.
         frame = sheet.load(parsed.difference(roles.kept))[0]
         frame = frame if rows is None else frame[rows]
-    kept = {names[j]: words.as_strings(frame.to_series(j), names[j], place) for j in roles.kept}
+    kept = {names[j]: as_strings(frame.to_series(j), names[j], place) for j in roles.kept}
     return Content(
-        table, labels, weights, tasks, kept=pl.DataFrame(kept), unmatched=roles.unmatched
+        table,
+        labels,
+        weights,
+        tasks,
+        kept=pl.DataFrame(kept),
+        unmatched=roles.unmatched,
+        column_na=columns.na.of_features(),
     )
 
 
-def _numbers(
-    sheet: Sheet, request: Request, roles: Roles, frame: pl.DataFrame, place: Place
-) -> tuple[Table, Floats | None, str | None]:
-    """The features, the weights, and the decimal mark that they showed."""
-    options, names, columns = request.options, roles.names, frame.get_columns()
-    features = roles.true_features(frame, place)
-    categorical = roles.categorical(features)
-    numeric = [j for j in features if j not in categorical]
-    numeric += [] if roles.weight is None else [roles.weight]
-    given = {names[j]: columns[j] for j in numeric}
-    cells, texts, decimal = as_numbers(given, place, options, sheet.delimiter)
-    weights = None
-    if roles.weight is not None:
-        if text := texts.get(names[roles.weight]):
-            raise InputError(f"{text.cell}: the weight {quoted(text.words[0])} is not a number.")
-        weights = check_weights(cells[names[roles.weight]].cast(pl.Float64).to_numpy(), place)
-    if roles.auto:
-        taken = {name for name, text in texts.items() if text.taken_by_auto()}
-        categorical |= {j for j in features if names[j] in taken}
-        texts = {name: text for name, text in texts.items() if name not in taken}
+class _Columns:
+    """The loaded columns of a sheet, which are read as numbers or as words by their roles."""
 
-    levels = {}
-    for position, j in enumerate(features):
-        if j in categorical:
-            check_level_count(columns[j].n_unique(), f"{sheet.source}, column {quoted(names[j])}")
-            spelt = words.distinct(columns[j], names[j], place)
-            coded = words.as_levels(spelt, names[j], place, request, decimal)
-            levels[position] = tuple(coded.values)
-            cells[names[j]] = pl.Series(np.where(coded.codes < 0, np.nan, coded.codes))
-    matrix = _matrix([cells[names[j]] for j in features], frame.height)
-    if texts:
-        others = [at for at, j in enumerate(features) if names[j] not in texts]
-        gaps = bool(np.isnan(matrix).any(axis=0)[others].any()) or any(
-            text.values < frame.height and not text.is_id for text in texts.values()
+    def __init__(
+        self, sheet: Sheet, request: Request, roles: Roles, frame: pl.DataFrame, place: Place
+    ) -> None:
+        self._sheet, self._request, self._roles, self._place = sheet, request, roles, place
+        self._names, self._columns, self._rows = roles.names, frame.get_columns(), frame.height
+        self._features = roles.true_features(frame, place)
+        self.na = roles.missing_codes(self._features)
+
+    def features_and_weights(self) -> tuple[Table, Floats | None, str | None]:
+        """Return the table of features, the weights, and the decimal mark that they showed."""
+        request, roles, names, place = self._request, self._roles, self._names, self._place
+        features = self._features
+        categorical = roles.categorical(features)
+        if roles.auto and not request.options.earlier_release:
+            categorical.update(filter(self._is_declared_categorical, features))
+        numeric = [j for j in features if j not in categorical]
+        if request.encoding is None:
+            for j in numeric:
+                self._warn_of_value_labels(j)
+        if roles.weight is not None:
+            numeric.append(roles.weight)
+        given = {names[j]: self._columns[j] for j in numeric}
+        na = {names[j]: self.na.of(j) for j in numeric}
+        cells, texts, decimal = as_numbers(given, na, place, request.options, self._sheet.delimiter)
+        weights = None
+        if roles.weight is not None:
+            if text := texts.get(names[roles.weight]):
+                word = quoted(text.words[0])
+                raise InputError(f"{text.cell}: the weight {word} is not a number.")
+            weights = check_weights(cells[names[roles.weight]].cast(pl.Float64).to_numpy(), place)
+        if roles.auto:
+            taken = {name for name, text in texts.items() if text.taken_by_auto()}
+            categorical |= {j for j in features if names[j] in taken}
+            texts = {name: text for name, text in texts.items() if name not in taken}
+
+        levels = {}
+        for position, j in enumerate(features):
+            if j in categorical:
+                coded = self._levels(j, position, decimal)
+                levels[position] = tuple(coded.values)
+                cells[names[j]] = pl.Series(np.where(coded.codes < 0, np.nan, coded.codes))
+        matrix = _matrix([cells[names[j]] for j in features], self._rows)
+        if texts:
+            others = [at for at, j in enumerate(features) if names[j] not in texts]
+            gaps = bool(np.isnan(matrix).any(axis=0)[others].any()) or any(
+                text.values < self._rows and not (text.is_id or text.is_date)
+                for text in texts.values()
+            )
+            found, trained = list(texts.values()), request.encoding is not None
+            raise not_numbers(found, request.options, place, trained=trained, gaps=gaps)
+        feature_names = None if self._sheet.headerless else tuple(names[j] for j in features)
+        if roles.by_name and request.encoding is not None:
+            feature_names = request.encoding.names
+        table = Table(place, feature_names, matrix, levels, orders=self._orders(levels))
+        return table, weights, decimal
+
+    def words(self, j: int) -> WordColumn:
+        """Return column `j` as words, with its value labels in the place of its codes."""
+        column = self._codes(j)
+        if not (labels := self._sheet.value_labels.get(self._names[j])):
+            return column
+        codes = column.texts.values
+        texts = [
+            code if column.is_missing(code) else labels.get(tidy(code), code) for code in codes
+        ]
+        return replace(column, texts=Coded(column.texts.codes, texts))
+
+    def declared_order(self, j: int) -> tuple[str, ...]:
+        """Return the order of levels that the file declares for column `j`, unless it is sorted."""
+        name = self._names[j]
+        if not (labels := self._sheet.value_labels.get(name)):
+            return unless_sorted([tidy(it) for it in self._sheet.levels.get(name, ()) if it])
+        codes = {*labels, *self._used_codes(j)}
+        if self._columns[j].dtype.is_numeric():  # Stata also labels its missing codes, .a to .z.
+            codes = set(filter(PLAIN_NUMBER.fullmatch, codes))
+        return unless_sorted([labels.get(str(code), str(code)) for code in sorted_labels(codes)])
+
+    def _codes(self, j: int) -> WordColumn:
+        name, options = self._names[j], self._request.options
+        texts = distinct(self._columns[j], name, self._place)
+        return WordColumn(texts, name, self._place, options, self.na.of(j))
+
+    def _used_codes(self, j: int) -> set[str]:
+        column = self._codes(j)
+        return {tidy(code) for code in column.texts.values if not column.is_missing(code)}
+
+    def _levels(self, j: int, position: int, decimal: str | None) -> Coded[str]:
+        where = f"{self._sheet.source}, column {quoted(self._names[j])}"
+        check_level_count(self._columns[j].n_unique(), where)
+        encoding = self._request.encoding
+        levels = self.words(j).levels(decimal, trained=encoding is not None)
+        if encoding is not None and self._request.options.earlier_release:
+            return replace(levels, values=as_earlier_levels(levels.values, encoding, position))
+        return levels
+
+    def _orders(self, positions: Iterable[int]) -> DeclaredOrders:
+        """Return the declared orders of the categorical columns at these feature positions."""
+        orders = {at: self.declared_order(self._features[at]) for at in positions}
+        columns = tuple((at, order) for at, order in orders.items() if order)
+        return DeclaredOrders(columns, value_labels=bool(columns and self._sheet.value_labels))
+
+    def _is_declared_categorical(self, j: int) -> bool:
+        """Return whether `categorical='auto'` takes column `j` for what the file says of it.
+
+        Value labels make a column categorical only if every code that it uses has one.
+        """
+        labels = self._sheet.value_labels.get(self._names[j])
+        if labels is None and self._names[j] not in self._sheet.levels:
+            return False
+        codes = self._used_codes(j)
+        return len(codes) <= MAX_AUTO_LEVELS and (labels is None or codes <= labels.keys())
+
+    def _warn_of_value_labels(self, j: int) -> None:
+        """Warn if more than two codes are read as numbers, though they have value labels."""
+        name, options = self._names[j], self._request.options
+        labels = self._sheet.value_labels.get(name)
+        if not labels or not self._columns[j].dtype.is_numeric():
+            return
+        codes = self._used_codes(j)
+        labelled = [str(code) for code in sorted_labels(codes & labels.keys())]
+        if len(codes) <= 2 or not labelled:
+            return
+        code = labelled[-1]
+        if len(labelled) == len(codes):
+            advice = f"If they name categories, give `categorical={[*options.categorical, name]}`."
+        else:
+            advice = f"If that marks a missing value, give `na={[*options.na, f'{name}={code}']}`."
+        warnings.warn(
+            f"{self._sheet.source}, column {quoted(name)} is read as numbers, though it has value "
+            f"labels, such as {quoted(labels[code])} for {code}. {advice}",
+            SeqgdWarning,
+            stacklevel=2,
         )
-        trained = request.encoding is not None
-        raise not_numbers(list(texts.values()), options, place, trained=trained, gaps=gaps)
-    feature_names = None if sheet.headerless else tuple(names[j] for j in features)
-    if roles.by_name and request.encoding is not None:
-        feature_names = request.encoding.names
-    return Table(place, feature_names, matrix, levels), weights, decimal
 
 
 def _matrix(columns: Sequence[pl.Series], rows: int) -> Matrix:

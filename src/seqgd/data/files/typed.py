@@ -1,4 +1,4 @@
-"""Formats whose columns have names and types: JSON and ARFF, and what Parquet shares."""
+"""Tables whose columns have names and types: JSON records, and what such formats share."""
 
 import io
 import re
@@ -13,27 +13,15 @@ from seqgd.data.table import Place, check_table_size
 from seqgd.utils.text import tidy
 
 _JSON = re.compile(rb'\s*(\[\s*)?\{\s*"')
-_ARFF = re.compile(rb"(?:\s*+%.*\n)*+\s*@relation\s", re.IGNORECASE)
-_ARFF_INTEGER = re.compile(r"^(@attribute\s.*\s)integer[ \t]*$", re.IGNORECASE | re.MULTILINE)
-"""To Weka it means any number, but the parser would cut off fractions."""
 
 
-def open_typed_text(text: bytes, source: str) -> Sheet | None:
-    """The table of JSON records or of an ARFF file, or None if the text is neither."""
-    if start := _JSON.match(text):
-        with parsing(source, "JSON records (which have null for NaN)"):
-            read = pl.read_json if start[1] else pl.read_ndjson
-            frame = read(io.BytesIO(text), infer_schema_length=None)
-    elif _ARFF.match(text):
-        # The parser of `fetch_openml`. SciPy's drops a row's extra cells, and trips on quotes.
-        from sklearn.externals._arff import loads
-
-        with parsing(source, "ARFF"):
-            table = loads(_ARFF_INTEGER.sub(r"\1real", text.decode()))
-            names = [name for name, _ in table["attributes"]]
-            frame = pl.DataFrame(table["data"], names, orient="row", infer_schema_length=None)
-    else:
+def open_json(text: bytes, source: str) -> Sheet | None:
+    """Return the table of JSON records, or None if the text holds none."""
+    if not (start := _JSON.match(text)):
         return None
+    with parsing(source, "JSON records (which have null for NaN)"):
+        read = pl.read_json if start[1] else pl.read_ndjson
+        frame = read(io.BytesIO(text), infer_schema_length=None)
     return typed_sheet(frame, Place(source, "record", range(1, frame.height + 1), file=True))
 
 

@@ -3,23 +3,32 @@
 import re
 import warnings
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from seqgd.data.files.options import ReadOptions
-from seqgd.data.files.parsed import Request
 from seqgd.data.labelled import Coded
 from seqgd.data.labels import Label, check_class_count, check_discrete, label_key, parse_label
-from seqgd.data.spelling import iso_spelling, name_key, warn_of_case, warn_of_twins
+from seqgd.data.spelling import (
+    iso_spelling,
+    name_key,
+    number_spelling,
+    warn_of_case,
+    warn_of_numbers,
+    warn_of_twins,
+)
 from seqgd.data.table import MISSING, Place, marks_a_gap
 from seqgd.errors import InputError, SeqgdWarning
 from seqgd.utils.text import fold, quoted, tidy
 
 _DECIMAL_COMMA = re.compile(r"^\s*([+-]?[0-9]+),([0-9]+)\s*$")
-_ID_LIKE = 1000
+_MAX_RARE_LABELS = 1000
+"""A column is taken for an id if it has more labels than this, and most occur only once."""
 
 
 def as_strings(column: pl.Series, name: str, place: Place) -> pl.Series:
@@ -43,111 +52,132 @@ def distinct(column: pl.Series, name: str, place: Place) -> Coded[str]:
     return Coded(codes.to_numpy().astype(np.int64), values.to_list())
 
 
-def as_levels(
-    texts: Coded[str], name: str, place: Place, request: Request, decimal: str | None
-) -> Coded[str]:
-    """Levels stay text: `NA` and `007` are names like any other."""
-    options, where = request.options, f"{place.source}, column {quoted(name)}"
-    spell = (lambda text: tidy(_with_point(text))) if decimal == "," else tidy
-    if request.encoding is not None:  # Which spellings are one level is for the model to say.
-        return _merged(texts, spell, str, options, where, "level")
-    levels = _names(texts, spell, options, where, "level")
-    if suspect := next(filter(marks_a_gap, levels.values), None):
-        warnings.warn(
-            f"{where}: {quoted(suspect)} is read as a level. If it marks a missing value, give "
-            f"`na={[*options.na, suspect]}`.",
-            SeqgdWarning,
-            stacklevel=2,
-        )
-    return levels
+@dataclass(frozen=True)
+class WordColumn:
+    """A file's column whose `texts` name levels, tasks or labels. `na` mark its missing cells."""
 
+    texts: Coded[str]
+    name: str
+    place: Place
+    options: ReadOptions
+    na: Sequence[str]
 
-def as_tasks(texts: Coded[str], name: str, place: Place, options: ReadOptions) -> Coded[str]:
-    tasks = _names(texts, tidy, options, f"{place.source}, column {quoted(name)}", "task")
-    if options.missing != "drop" and tasks.codes.min() < 0:
-        cell = f"{place.of(int(tasks.codes.argmin()))}, column {quoted(name)}"
-        raise InputError(f"{cell}: the task is empty. Fill it in, or delete the row.")
-    warn_of_twins(tasks.values, place.source, "tasks")
-    return tasks
+    @property
+    def _where(self) -> str:
+        return f"{self.place.source}, column {quoted(self.name)}"
 
+    def _cell(self, row: int) -> str:
+        return f"{self.place.of(row)}, column {quoted(self.name)}"
 
-def as_labels(
-    texts: Coded[str], name: str, place: Place, options: ReadOptions, decimal: str | None
-) -> Coded[Label]:
-    """Under `missing='drop'`, a missing label has the code −1. Otherwise it is refused."""
-    where = f"{place.source}, column {quoted(name)}"
-    check_class_count(len(texts.values), where)
-    parse = parse_label if decimal == "." else lambda text: parse_label(_with_point(text))
-    key = (lambda label: label) if options.keep_case else label_key
-    labels = _without_gaps(
-        _merged(texts, parse, key, options, where, "class"), name, place, options
-    )
-    if len(labels.values) > max(_ID_LIKE, len(labels.codes) / 2):
-        check_discrete(labels.values, where)
-        raise InputError(
-            f"{where} has {len(labels.values):,} different labels in {len(labels.codes):,} rows, "
-            "so it is a continuous value or an id. Name the column of classes with `label`."
-        )
-    warn_of_twins(labels.values, where, "classes")
-    return labels
+    def levels(self, decimal: str | None, *, trained: bool) -> Coded[str]:
+        """Read the texts as levels. They stay text: `NA` and `007` are names like any other."""
+        options, by_name = self.options, name_key(self.options.keep_case)
 
+        def spell(text: str) -> str:
+            return tidy(_with_point(text) if decimal == "," else text)
 
-def _names(
-    texts: Coded[str], spell: Callable[[str], str], options: ReadOptions, where: str, what: str
-) -> Coded[str]:
-    spelt = spell if options.first_release else lambda text: iso_spelling(spell(text))
-    return _merged(texts, spelt, name_key(options.keep_case), options, where, what)
+        def key(level: str) -> str:
+            name = by_name(level)
+            return name if options.earlier_release else number_spelling(name, keep_zeros=True)
 
+        if trained:  # It is for the model to say which spellings are one level.
+            return self._merged(spell, str, "level")
+        levels = self._merged(lambda text: self._dated(spell(text)), key, "level")
+        used = (self.texts.values[code] for code in np.unique(self.texts.codes[levels.codes >= 0]))
+        warn_of_numbers(map(spell, used), key, self._where)
+        warn_of_twins(levels.values, self._where, "levels")
+        if suspect := next(filter(marks_a_gap, levels.values), None):
+            warnings.warn(
+                f"{self._where}: {quoted(suspect)} is read as a level. If it marks a missing "
+                f"value, give `na={[*options.na, suspect]}`.",
+                SeqgdWarning,
+                stacklevel=2,
+            )
+        return levels
 
-def _merged(
-    texts: Coded[str],
-    spell: Callable[[str], Any],
-    key: Callable[[Any], Hashable],
-    options: ReadOptions,
-    where: str,
-    what: str,
-) -> Coded[Any]:
-    """One value for each `key`: the commonest spelling. Empty cells and `na` get the code −1."""
-    rows = np.bincount(texts.codes + 1, minlength=len(texts.values) + 1)[1:].tolist()
-    na_key = parse_label if options.keep_case else label_key
-    absent = {repr(na_key(word)) for word in options.na}  # As text, since True equals 1.
-    spellings: dict[Hashable, Counter[Any]] = {}
-    keys = []
-    for value, count in zip(map(spell, texts.values), rows, strict=True):
-        missing = value == "" or (absent and repr(na_key(str(value))) in absent)
-        keys.append(None if missing else key(value))
-        if not missing:
-            spellings.setdefault(keys[-1], Counter())[value] += count
-    warn_of_case(spellings.values(), where, what)
-    position = {key: index for index, key in enumerate(spellings)}
-    codes = np.array([position.get(key, -1) for key in keys] + [-1], dtype=np.int64)
-    return Coded(codes[texts.codes], [counts.most_common(1)[0][0] for counts in spellings.values()])
+    def tasks(self) -> Coded[str]:
+        """Read the texts as the names of tasks."""
+        key = name_key(self.options.keep_case)
+        tasks = self._merged(lambda text: self._dated(tidy(text)), key, "task")
+        if self.options.missing != "drop" and tasks.codes.min() < 0:
+            cell = self._cell(int(tasks.codes.argmin()))
+            raise InputError(f"{cell}: the task is empty. Fill it in, or delete the row.")
+        warn_of_twins(tasks.values, self.place.source, "tasks")
+        return tasks
 
+    def labels(self, decimal: str | None) -> Coded[Label]:
+        """Read the texts as labels. A missing one is refused, or under "drop" gets the code −1."""
+        check_class_count(len(self.texts.values), self._where)
+        parse = parse_label if decimal == "." else lambda text: parse_label(_with_point(text))
+        key = (lambda label: label) if self.options.keep_case else label_key
+        labels = self._without_gaps(self._merged(parse, key, "class"))
+        if len(labels.values) > max(_MAX_RARE_LABELS, len(labels.codes) / 2):
+            check_discrete(labels.values, self._where)
+            raise InputError(
+                f"{self._where} has {len(labels.values):,} different labels in "
+                f"{len(labels.codes):,} rows, so it is a continuous value or an id. Name the "
+                "column of classes with `label`."
+            )
+        warn_of_twins(labels.values, self._where, "classes")
+        return labels
 
-def _without_gaps(
-    labels: Coded[Label], name: str, place: Place, options: ReadOptions
-) -> Coded[Label]:
-    """`NA` among numbers is a missing label. Among words it may be a class."""
-    words = [index for index, label in enumerate(labels.values) if isinstance(label, str)]
-    suspects = [index for index in words if fold(str(labels.values[index])) in MISSING]
-    gaps = suspects if len(suspects) == len(words) < len(labels.values) else []
-    missing = np.isin(labels.codes, [-1, *gaps])
-    if options.missing != "drop" and missing.any():
-        code = labels.codes[row := int(missing.argmax())]
-        fault = "empty" if code < 0 else f"missing ({labels.values[code]!r})"
-        raise InputError(
-            f"{place.of(row)}, column {quoted(name)}: the label is {fault}.{place.blank_causes} "
-            "Fill it in, or leave such rows out with `missing='drop'`."
-        )
-    if suspects and not gaps and marks_a_gap(word := str(labels.values[suspects[0]])):
-        warnings.warn(
-            f"{place.of(int((labels.codes == suspects[0]).argmax()))}, column {quoted(name)}: "
-            f"{word!r} is read as a class. If it marks a missing label, leave such rows out with "
-            f"`na={[*options.na, word]}, missing='drop'`.",
-            SeqgdWarning,
-            stacklevel=2,
-        )
-    return Coded(np.where(missing, -1, labels.codes), labels.values)
+    def is_missing(self, text: str) -> bool:
+        """Return whether a cell with this text is empty, or is among `na`."""
+        return text == "" or (bool(self.na) and self._na_key(text) in self._na_keys)
+
+    def _na_key(self, text: str) -> str:
+        """The key is text, since as values True and 1 would be equal."""
+        return repr(parse_label(text) if self.options.keep_case else label_key(text))
+
+    @cached_property
+    def _na_keys(self) -> set[str]:
+        return set(map(self._na_key, self.na))
+
+    def _dated(self, text: str) -> str:
+        return text if self.options.first_release else iso_spelling(text)
+
+    def _merged(
+        self, spell: Callable[[str], Any], key: Callable[[Any], Hashable], what: str
+    ) -> Coded[Any]:
+        """Keep the commonest spelling for each `key`. A missing cell gets the code −1."""
+        texts = self.texts
+        rows = np.bincount(texts.codes + 1, minlength=len(texts.values) + 1)[1:].tolist()
+        spellings: dict[Hashable, Counter[Any]] = {}
+        keys = []
+        for value, count in zip(map(spell, texts.values), rows, strict=True):
+            missing = self.is_missing(str(value))
+            keys.append(None if missing else key(value))
+            if not missing:
+                spellings.setdefault(keys[-1], Counter())[value] += count
+        warn_of_case(spellings.values(), self._where, what)
+        position = {key: index for index, key in enumerate(spellings)}
+        codes = np.array([position.get(key, -1) for key in keys] + [-1], dtype=np.int64)
+        commonest = [counts.most_common(1)[0][0] for counts in spellings.values()]
+        return Coded(codes[texts.codes], commonest)
+
+    def _without_gaps(self, labels: Coded[Label]) -> Coded[Label]:
+        """`NA` among numbers is a missing label. Among words it may be a class."""
+        words = [index for index, label in enumerate(labels.values) if isinstance(label, str)]
+        suspects = [index for index in words if fold(str(labels.values[index])) in MISSING]
+        gaps = suspects if len(suspects) == len(words) < len(labels.values) else []
+        missing = np.isin(labels.codes, [-1, *gaps])
+        if self.options.missing != "drop" and missing.any():
+            row = int(missing.argmax())
+            code = labels.codes[row]
+            fault = "empty" if code < 0 else f"missing ({labels.values[code]!r})"
+            raise InputError(
+                f"{self._cell(row)}: the label is {fault}.{self.place.blank_causes} "
+                "Fill it in, or leave such rows out with `missing='drop'`."
+            )
+        if suspects and not gaps and marks_a_gap(word := str(labels.values[suspects[0]])):
+            warnings.warn(
+                f"{self._cell(int((labels.codes == suspects[0]).argmax()))}: {word!r} is read as a "
+                "class. If it marks a missing label, leave such rows out with "
+                f"`na={[*self.options.na, word]}, missing='drop'`.",
+                SeqgdWarning,
+                stacklevel=2,
+            )
+        return Coded(np.where(missing, -1, labels.codes), labels.values)
 
 
 def _with_point(text: str) -> str:
