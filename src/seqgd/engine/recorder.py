@@ -1,7 +1,6 @@
 """Measures a run as it goes. It only reads the state, so it cannot change the weights."""
 
 import math
-from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -11,8 +10,9 @@ from numpy.typing import NDArray
 from seqgd.engine import schedule
 from seqgd.engine.objectives.base import Measure, Objective
 from seqgd.engine.plan import Plan
+from seqgd.engine.probes import Prober
+from seqgd.engine.probes import Probes as Probes
 from seqgd.engine.schedule import Record
-from seqgd.engine.solvers import solver_of
 from seqgd.engine.state import State
 from seqgd.errors import InputError
 from seqgd.utils.arrays import Floats
@@ -21,14 +21,8 @@ from seqgd.utils.limits import MAX_HISTORY_BYTES, MAX_HISTORY_ROWS
 Records: TypeAlias = NDArray[Any]
 """A structured array of `record_type`. NaN stands for what was not measured."""
 
-Probes: TypeAlias = dict[int, Floats]
-"""By stage count: the accuracy of each task on its training rows and on its test rows, 2 × M."""
-
-MAX_PROBED_TASKS = 100
-"""Probing measures every task after every stage of two cycles, so its cost is quadratic."""
 MAX_REPLAYED_WEIGHTS = 1 << 18
 """Past this, a second copy of the weights in every record is not worth the forgetting bounds."""
-_FIRST_PROBED_STAGES = 12
 _REPLAYED: tuple[str, ...] = ()
 """Variations whose records keep each cycle's start, for the forgetting bounds to replay it."""
 _FORGETTING_FLOOR = 1e-12
@@ -75,12 +69,7 @@ def resolved_forgetting(records: Records, plan: Plan) -> Floats:
 
 
 class Recorder:
-    """Collects the records that `record` asks for, and the probes that the metrics need.
-
-    A probe is the accuracy of every task after a stage: the first stages, the last cycle, and
-    around each task's first and last visit. Where the order or the end is not known beforehand,
-    every stage is probed, and those that turn out not to be needed are dropped.
-    """
+    """Collects the records that `record` asks for, and the probes that the metrics need."""
 
     def __init__(
         self,
@@ -93,18 +82,14 @@ class Recorder:
         self.record = record
         self.integrated = False
         """Whether the states that it is shown come after a fast-forward."""
-        self.probes: Probes = {}
         self._plan, self._tasks, self._test = plan, tasks, test
         self._type = record_type(plan)
         self._bytes = bytearray()
         self._last_step = -1
         self._refuse_if_too_long(stages)
-        order = plan.order
-        self._probing = record not in ("last", "stage", "step")
-        self._probing &= max(order.period, order.tasks) <= MAX_PROBED_TASKS
-        self._open_ended = self._probing and (order.adaptive or solver_of(plan).stops_early)
-        self._probed = [] if self._open_ended else self._stages_to_probe(stages)
-        self._most_probes = 1_000
+        # The other schedules either record every stage anyway, or are meant to cost nothing.
+        wanted = record not in ("last", "stage", "step")
+        self._prober = Prober(plan, tasks, test, stages, wanted=wanted)
 
     def closed_at(self, state: State) -> tuple[Records, Probes]:
         """What was measured up to `state`, ending in a record of `state` itself."""
@@ -114,7 +99,7 @@ class Recorder:
             records = records[records["step"] <= float(state.step)]
         if self._last_step < state.step or (ahead and records["step"][-1] < float(state.step)):
             records = np.append(records, self._measure(state, None))
-        return records, self._needed(self.probes, state.stage)
+        return records, self._prober.closed_at(state.stage)
 
     def restore(self, records: Records, probes: Probes, state: State) -> None:
         """Go on from `state`, keeping just what an unbroken run would have measured by then."""
@@ -125,26 +110,18 @@ class Recorder:
         self._type = records.dtype  # An older run may hold cycle starts where a new one would not.
         self._bytes = bytearray(kept.view(np.uint8))
         self._last_step = int(kept["step"][-1]) if len(kept) else -1
-        self.probes = self._needed(probes, state.stage)
+        self._prober.restore(probes, state.stage)
 
     def next_stop(self, stage: int, horizon: int) -> int:
         """The first stage count after `stage` at which something is measured, or `horizon`."""
-        if self._open_ended:
-            return stage + 1
         record = schedule.next_record(self.record, stage, self._plan.order.period) or horizon
-        return min(record, horizon, *self._probed[bisect_right(self._probed, stage) :][:1])
+        return min(record, horizon, self._prober.next_stop(stage) or horizon)
 
     def observe(self, state: State) -> None:
         """Measure whatever is due at the end of a stage."""
         if schedule.is_scheduled(self.record, state.stage, self._plan.order.period):
             self.add(state)
-        if self._open_ended and len(self.probes) > self._most_probes:
-            self.probes = self._needed(self.probes, state.stage - 1)
-            self._most_probes = max(self._most_probes, state.stage // 64)
-        due = state.stage > 0 if self._open_ended else state.stage in self._probed
-        if due and state.stage not in self.probes:
-            measures = [task.measure(state.weights) for task in self._tasks]
-            self.probes[state.stage] = np.array([self._accuracy(measures), self._tested(state)[1]])
+        self._prober.observe(state)
 
     def add(self, state: State, task: int | None = None) -> None:
         """Record `state`, unless that is done. `task` is given for a state inside its stage."""
@@ -217,31 +194,17 @@ class Recorder:
         return 0.0 if decay is None else float((decay * delta * (w - delta / 2)).sum())
 
     def _accuracy(self, measures: Sequence[Measure]) -> list[float]:
-        return list(map(_share_correct, measures, self._tasks))
+        return [it.accuracy(task.mass) for it, task in zip(measures, self._tasks, strict=True)]
 
     def _tested(self, state: State) -> tuple[float, list[float]]:
         """Accuracy on all test rows, and on those that belong to each task."""
         found = {name: task.measure(state.weights) for name, task in self._test.items()}
-        shares = {name: _share_correct(found[name], self._test[name]) for name in found}
+        shares = {name: found[name].accuracy(self._test[name].mass) for name in found}
         mass = sum(task.mass for task in self._test.values())
         overall = (
             min(1.0, sum(each.correct for each in found.values()) / mass) if mass else math.nan
         )
         return overall, [shares.get(name, math.nan) for name in self._plan.tasks]
-
-    def _needed(self, probes: Probes, stage: int) -> Probes:
-        wanted = self._stages_to_probe(stage) if self._open_ended else self._probed
-        return {s: probes[s] for s in wanted if s <= stage and s in probes}
-
-    def _stages_to_probe(self, stages: int) -> list[int]:
-        order = self._plan.order
-        if not self._probing:
-            return []
-        probed = {*range(max(order.period, _FIRST_PROBED_STAGES) + 1)}
-        probed.update(range(stages - order.period, stages + 1))
-        for first, last in order.first_and_last_visits(stages).values():
-            probed.update((first - 1, first, last))
-        return sorted(stage for stage in probed if 0 < stage <= stages)
 
     def _refuse_if_too_long(self, stages: int) -> None:
         plan = self._plan
@@ -253,8 +216,3 @@ class Recorder:
                 f"and {MAX_HISTORY_BYTES >> 30} GiB. Use "
                 f"`record={'last' if self.record == 'log' else 'log'!r}`, or fewer `cycles`."
             )
-
-
-def _share_correct(measure: Measure, task: Objective) -> float:
-    """Exactly 1 where every row is right, however the weights' sums were rounded."""
-    return 1.0 if measure.margin > 0 else min(1.0, measure.correct / task.mass)

@@ -3,7 +3,9 @@
 Call these within `serial_blas` wherever the last bit matters.
 """
 
+from functools import reduce
 from itertools import pairwise
+from operator import iadd
 
 import numpy as np
 
@@ -15,8 +17,10 @@ _BLOCK_WORK = 1 << 19
 _MAX_BLOCKS = 16
 _SPARSE_COST = 4
 """A stored entry of a sparse matrix costs about as much as this many dense ones."""
-_CHUNK = 1 << 17
+CHUNK = 1 << 17
 """Entries converted to float64 at a time: few enough to stay in cache."""
+PRODUCT_ROWS = 2048
+"""A product XᵀX takes at least this many rows, since adding up many small products is slow."""
 
 
 def product_work(X: Matrix, outputs: int) -> int:
@@ -38,7 +42,11 @@ def row_blocks(X: Matrix, outputs: int = 1, most: int = _MAX_BLOCKS) -> list[sli
 
 def chunks(X: Matrix, block: slice, at_least: int = 1) -> list[slice]:
     """`block` in ranges of rows small enough to copy."""
-    height = max(at_least, _CHUNK // max(1, X.shape[1]))
+    return ranges(block, max(at_least, CHUNK // max(1, X.shape[1])))
+
+
+def ranges(block: slice, height: int) -> list[slice]:
+    """Cut `block` into ranges of `height` rows, of which the last may be shorter."""
     return [slice(a, min(a + height, block.stop)) for a in range(block.start, block.stop, height)]
 
 
@@ -46,7 +54,7 @@ def products(X: Matrix, weights: Floats) -> Floats:
     """X Wᵀ, rows × outputs. A column of `weights` beyond X's width is the intercept."""
     rows, columns = X.shape
     coef = weights[:, :columns].T
-    if not isinstance(X, np.ndarray) or X.size <= _CHUNK:
+    if not isinstance(X, np.ndarray) or X.size <= CHUNK:
         result: Floats = X @ coef
     else:
         result = np.empty((rows, len(weights)))
@@ -64,7 +72,7 @@ def products(X: Matrix, weights: Floats) -> Floats:
 def weighted_sums(X: Matrix, factors: Floats, intercept: bool) -> Floats:
     """Rᵀ X for `factors` R, rows × outputs; with `intercept`, X gains a column of ones."""
     outputs = factors.shape[1]
-    if not isinstance(X, np.ndarray) or X.size <= _CHUNK:
+    if not isinstance(X, np.ndarray) or X.size <= CHUNK:
         total = factors.T @ X
     else:
         total = sum(
@@ -76,3 +84,28 @@ def weighted_sums(X: Matrix, factors: Floats, intercept: bool) -> Floats:
     if intercept:
         total = np.hstack([total, factors.sum(axis=0)[:, None]])
     return np.ascontiguousarray(total)
+
+
+def scaled_gram(X: Matrix, factors: Floats, intercept: bool) -> Floats:
+    """Return Σ zzᵀ over the rows x, with z = f ⊗ x, where f is the row's column of `factors`.
+
+    With `intercept`, x gains a last entry of 1.
+    """
+    rows, width = X.shape
+
+    def of_chunk(part: slice) -> Floats:
+        f = factors[:, part].T[:, :, None]
+        Z = np.empty((len(f), len(factors), width + intercept))
+        np.multiply(X[part, None], f, out=Z[:, :, :width])
+        Z[:, :, width:] = f
+        flat = Z.reshape(len(f), -1)
+        return flat.T @ flat
+
+    if isinstance(X, np.ndarray):
+        return reduce(iadd, map(of_chunk, chunks(X, slice(0, rows), at_least=PRODUCT_ROWS)))
+
+    from scipy import sparse
+
+    X = sparse.hstack([X, sparse.csr_array(np.ones((rows, int(intercept))))], format="csr")
+    stacked = sparse.hstack([sparse.diags_array(f) @ X for f in factors], format="csr")
+    return np.ascontiguousarray((stacked.T @ stacked).toarray())

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqgd.engine.kernels.jit import allocating, inlined, kernel, reduction
-from seqgd.engine.kernels.layout import MAX_WEIGHT as MAX_WEIGHT
 from seqgd.engine.kernels.products import add_rows, multiply
 from seqgd.engine.kernels.slopes import LOGISTIC, pull, rise, value, weighed
 from seqgd.utils.arrays import Floats
@@ -51,10 +50,14 @@ def _add_quarter_rows(X: NDArray[Any], first: int, factors: Floats, out: Floats)
 
 
 @inlined
-def _to_slopes(scores: Floats, signs: Floats, weights: Floats, bias: float, loss: int) -> float:
-    """In place: the loss's derivative by each score. Returns their sum."""
+def _to_margins(scores: Floats, signs: Floats, bias: float) -> None:
     for i in range(len(scores)):
         scores[i] = (scores[i] + bias) * signs[i]
+
+
+@inlined
+def _to_slopes(scores: Floats, signs: Floats, weights: Floats, loss: int) -> float:
+    """Replace each margin by the loss's derivative by the row's score, and return their sum."""
     _to_pulls(scores, loss)
     for i in range(len(weights)):
         scores[i] = weighed(scores[i], weights[i])
@@ -66,11 +69,14 @@ def _to_slopes(scores: Floats, signs: Floats, weights: Floats, bias: float, loss
 
 
 @allocating
-def dense_gradient(X: NDArray[Any], signs: Floats, weights: Floats, w: Floats, loss: int) -> Floats:
-    """∇L in one pass over X: rows are used again while they are still in the nearest cache.
+def dense_gradient(
+    X: NDArray[Any], signs: Floats, weights: Floats, w: Floats, loss: int, margins: Floats | None
+) -> Floats:
+    """Return ∇L from one pass over X, and store each row's margin unless `margins` is None.
 
-    They come from the four quarters of X at once, because the processor prefetches four long
-    streams better than four neighbouring rows. An entry of w beyond X's width is the intercept.
+    Rows are used again while they are still in the nearest cache. They come from the four quarters
+    of X at once, because the processor prefetches four long streams better than four neighbouring
+    rows. An entry of w beyond X's width is the intercept.
     """
     quarter, columns = len(X) // 4, X.shape[1]
     bias = float(w[columns]) if len(w) > columns else 0.0
@@ -85,11 +91,19 @@ def dense_gradient(X: NDArray[Any], signs: Floats, weights: Floats, w: Floats, l
         for k in range(len(counts)):
             counts[k] = weights[first + k // 4 + k % 4 * quarter]
         quarter_scores(X, first, w, slopes)
-        total += _to_slopes(slopes, y, counts, bias, loss)
+        _to_margins(slopes, y, bias)
+        if margins is not None:
+            for k in range(len(slopes)):
+                margins[first + k // 4 + k % 4 * quarter] = slopes[k]
+        total += _to_slopes(slopes, y, counts, loss)
         _add_quarter_rows(X, first, slopes, gradient)
     rest, slopes = X[4 * quarter :], buffer[: len(X) % 4]
     multiply(rest, w, slopes)
-    total += _to_slopes(slopes, signs[4 * quarter :], weights[4 * quarter :], bias, loss)
+    _to_margins(slopes, signs[4 * quarter :], bias)
+    if margins is not None:
+        for k in range(len(slopes)):
+            margins[4 * quarter + k] = slopes[k]
+    total += _to_slopes(slopes, signs[4 * quarter :], weights[4 * quarter :], loss)
     add_rows(rest, slopes, gradient)
     if len(w) > columns:
         gradient[columns] = total
@@ -106,8 +120,9 @@ def sparse_gradient(
     w: Floats,
     intercept: bool,
     loss: int,
+    margins: Floats | None,
 ) -> Floats:
-    """∇L in one pass over the CSR rows that `starts` delimits. Both index arrays are unsigned."""
+    """Do as `dense_gradient`, for the CSR rows that `starts` delimits. The indices are unsigned."""
     bias = w[-1] if intercept else 0.0
     gradient = np.zeros(len(w))
     total = 0.0
@@ -115,6 +130,8 @@ def sparse_gradient(
         score = bias
         for k in range(starts[i], starts[i + 1]):
             score += values[k] * w[indices[k]]
+        if margins is not None:
+            margins[i] = signs[i] * score
         factor = -signs[i] * pull(signs[i] * score, loss)
         if len(weights):
             factor = weighed(factor, weights[i])

@@ -8,16 +8,19 @@ from numpy.typing import NDArray
 
 from seqgd.engine.kernels.jit import allocating, inlined, reduction
 from seqgd.engine.kernels.layout import LABEL, LANES, WEIGHT
-from seqgd.engine.kernels.slopes import LOGISTIC, to_slopes
+from seqgd.engine.kernels.slopes import LOGISTIC, to_slopes, weighed
 from seqgd.engine.kernels.vectors import load, store
 from seqgd.utils.arrays import Floats, Ints
 
 
 @inlined
-def _to_slopes(scores: Floats, first: int, targets: Ints, weights: Floats, room: Floats) -> None:
-    """In place, for the scores (rows × classes) of up to `LANES` rows, from row `first` on.
+def _to_slopes(
+    scores: Floats, first: int, targets: Ints, weights: Floats, room: Floats, losses: Floats | None
+) -> None:
+    """Replace the scores (rows × classes) of up to `LANES` rows, from row `first` on, by slopes.
 
-    `room` is (classes + 2) × `LANES`.
+    `room` is scratch, (classes + 2) × `LANES`. Unless `losses` is None, it gets each row's weighted
+    loss. That is the best score less the true class's, less the log of the best probability.
     """
     turned, labels = room[:-2], room[-2:]
     for i in range(len(scores)):
@@ -27,16 +30,22 @@ def _to_slopes(scores: Floats, first: int, targets: Ints, weights: Floats, room:
             turned[c, i] = scores[i, c]
     to_slopes(turned, labels, LOGISTIC, len(turned))
     for i in range(len(scores)):
+        if losses is not None:
+            best, target = _best(scores[i, : len(turned)]), targets[first + i]
+            weight = labels[WEIGHT, i]
+            best_less_one = turned[best, i] / weight - (0.0 if best == target else 1.0)
+            loss = scores[i, best] - scores[i, target] - math.log1p(best_less_one)
+            losses[first + i] = weighed(loss, weight)
         for c in range(len(turned)):
             scores[i, c] = turned[c, i]
 
 
 @allocating
-def scores_to_slopes(scores: Floats, targets: Ints, weights: Floats) -> None:
-    """In place, for scores of rows × classes."""
+def scores_to_slopes(scores: Floats, targets: Ints, weights: Floats, losses: Floats | None) -> None:
+    """Replace scores (rows × classes) by slopes, and fill `losses` unless it is None."""
     room = np.zeros((scores.shape[1] + 2, LANES))
     for first in range(0, len(targets), LANES):
-        _to_slopes(scores[first : first + LANES], first, targets, weights, room)
+        _to_slopes(scores[first : first + LANES], first, targets, weights, room, losses)
 
 
 @reduction
@@ -78,8 +87,13 @@ def _add_tile(tile: NDArray[Any], slopes: Floats, upper: Floats, lower: Floats) 
 
 
 @allocating
-def dense_gradient(X: NDArray[Any], targets: Ints, weights: Floats, W: Floats) -> Floats:
-    """∇L in one pass over X, `LANES` rows at a time. A column of W beyond X's is the intercept."""
+def dense_gradient(
+    X: NDArray[Any], targets: Ints, weights: Floats, W: Floats, losses: Floats | None
+) -> Floats:
+    """Return ∇L from one pass over X, and store each row's weighted loss unless `losses` is None.
+
+    A column of W beyond X's width is the intercept.
+    """
     rows, columns = X.shape
     classes, half = len(W), (len(W) + 1) // 2
     biased = classes if W.shape[1] > columns else 0
@@ -96,7 +110,7 @@ def dense_gradient(X: NDArray[Any], targets: Ints, weights: Floats, W: Floats) -
         for c in range(biased):
             for i in range(count):
                 slopes[i, c] += W[c, columns]
-        _to_slopes(slopes[:count], first, targets, weights, room)
+        _to_slopes(slopes[:count], first, targets, weights, room, losses)
         for c in range(biased):
             for i in range(count):
                 gradient[c, columns] += slopes[i, c]
@@ -114,10 +128,12 @@ def sparse_gradient(
     weights: Floats,
     Wt: Floats,
     classes: int,
+    losses: Floats | None,
 ) -> Floats:
-    """∇L in one pass over CSR rows, whose indices are unsigned.
+    """Do as `dense_gradient`, for CSR rows whose indices are unsigned.
 
-    It and `Wt` are columns × classes, padded to whole vectors, and end in the intercept's row.
+    The gradient and `Wt` are columns × classes, padded to whole vectors. Their last row is the
+    intercept's.
     """
     gradient, bias = np.zeros(Wt.shape), len(Wt) - 1
     slopes, room = np.zeros((LANES, Wt.shape[1])), np.zeros((classes + 2, LANES))
@@ -129,7 +145,7 @@ def sparse_gradient(
                 for k in range(starts[first + i], starts[first + i + 1]):
                     scores += values[k] * load(Wt, indices[k], c)
                 store(slopes, i, c, scores)
-        _to_slopes(slopes[:count], first, targets, weights, room)
+        _to_slopes(slopes[:count], first, targets, weights, room, losses)
         for i in range(count):
             for c in range(0, classes, LANES):
                 own = load(slopes, i, c)

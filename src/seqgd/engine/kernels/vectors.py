@@ -18,9 +18,7 @@ from numba.core import cgutils
 from numba.core.imputils import impl_ret_borrowed
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from seqgd.engine.kernels.layout import LANES, aligned_zeros, padded
-
-__all__ = ["LANES", "aligned_zeros", "padded"]
+from seqgd.engine.kernels.layout import LANES
 
 Vector: TypeAlias = Any
 

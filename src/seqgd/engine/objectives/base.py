@@ -23,6 +23,10 @@ class Measure(NamedTuple):
     margin: float
     """The least among rows that count: y x·w, or the true class's score less the best other's."""
 
+    def accuracy(self, mass: float) -> float:
+        """Return the share of `mass` that is correct, which is exactly 1 if every row is."""
+        return 1.0 if self.margin > 0 else min(1.0, self.correct / mass)
+
     @classmethod
     def merged(cls, parts: Iterable[tuple[float, float, float, float]]) -> "Measure":
         """Of the rows of all the parts, added in their order."""

@@ -12,9 +12,8 @@ from seqgd.engine.losses import LossFunction
 from seqgd.engine.objectives.base import FusedStage, GradientTerms, Measure, Objective, Sums
 from seqgd.errors import InputError
 from seqgd.utils.arrays import Floats, Ints, Matrix
-from seqgd.utils.blocks import product_work, products, row_blocks, weighted_sums
+from seqgd.utils.blocks import product_work, products, row_blocks, scaled_gram, weighted_sums
 from seqgd.utils.spectrum import largest_singular_value, normal
-from seqgd.utils.threads import map_blocks
 
 _SMALL_WORK = 1 << 17
 """A task is small if its scores take fewer multiplications than this."""
@@ -35,12 +34,12 @@ class LocalObjective(Objective):
     def __init__(
         self, X: Matrix, targets: Ints, intercept: bool, outputs: int, row_weights: Floats | None
     ) -> None:
-        self.dense = isinstance(X, np.ndarray)
         self.intercept, self.outputs = intercept, outputs
         self._hold(X, targets, row_weights)
 
     def _hold(self, X: Matrix, targets: Ints, row_weights: Floats | None) -> None:
-        self.X: Matrix = read_only(X) if self.dense else X
+        self.dense = isinstance(X, np.ndarray)
+        self.X: Matrix = read_only(np.ascontiguousarray(X)) if self.dense else X
         self.targets, self.row_weights = read_only(targets), row_weights
         self.rows = X.shape[0]
         self.mass = self.rows if row_weights is None else float(row_weights.sum())
@@ -58,9 +57,34 @@ class LocalObjective(Objective):
     def batch(self, rows: Ints) -> Self:
         """A copy of these `rows`, weighted so that its gradient estimates the whole task's."""
         weights = np.ones(len(rows)) if self.row_weights is None else self.row_weights[rows]
-        batch = copy(self)
-        batch._hold(self.X[rows], self.targets[rows], weights * (self.rows / len(rows)))
-        return batch
+        return self.with_rows(self.X[rows], self.targets[rows], weights * (self.rows / len(rows)))
+
+    def with_rows(self, X: Matrix, targets: Ints, row_weights: Floats | None) -> Self:
+        """Return an objective of the same kind and loss, on other rows."""
+        other = copy(self)
+        other._hold(X, targets, row_weights)
+        return other
+
+    def counts(self) -> Floats:
+        """Return what each row counts for, whether or not the rows have weights."""
+        return np.ones(self.rows) if self.row_weights is None else self.row_weights
+
+    def scores(self, w: Floats) -> Floats:
+        """Return the scores of the rows at w, as outputs × rows."""
+        return np.ascontiguousarray(products(self.X, w).T)
+
+    def loss_and_gradient(self, w: Floats) -> Sums:
+        """Return L(w) and ∇L(w). The logistic objectives take both in one pass."""
+        return np.array(self.measure(w).loss), self.gradient(w)
+
+    def gram(self, factors: Floats) -> Floats:
+        """Return Σ zzᵀ, where z is a row with its intercept, times its entry of `factors`."""
+        return scaled_gram(self.X, factors[None], self.intercept)
+
+    def hessian(self, w: Floats) -> Floats:
+        """Return Σ p (1 − p) xxᵀ, the Hessian of the logistic loss of two classes."""
+        root = np.exp(-np.abs(self.scores(w)[0]) / 2)
+        return self.gram(np.sqrt(self.counts()) * root / (1 + root**2))
 
     def sigma_max(self) -> float:
         if self._sigma is None:
@@ -74,20 +98,12 @@ class LocalObjective(Objective):
     def summed(self, function: Callable[..., Sums], *arguments: Any) -> Sums:
         return function(self, *arguments)
 
-    def _sum_blocks(self, gradient: Callable[[slice], Floats]) -> Floats:
-        total, *others = map_blocks(gradient, self._blocks)
-        for other in others:
-            total += other
-        return total
-
-    def _csr(self, block: slice) -> tuple[Floats, NDArray[Any], NDArray[Any]]:
-        """The values, column indices and row starts that the sparse kernels take."""
-        indices, starts = self.X.indices, self.X.indptr[block.start : block.stop + 1]
-        return (
-            read_only(self.X.data),
-            read_only(indices.view(f"u{indices.itemsize}")),
-            read_only(starts.view(f"u{starts.itemsize}")),
-        )
+    def _weighed(self, values: NDArray[Any], block: slice = slice(None)) -> NDArray[Any]:
+        """Multiply a `block`'s values by its rows' weights. Zero cancels even an infinity."""
+        if self.row_weights is None:
+            return values
+        weights = self.row_weights[block]
+        return np.asarray(weights * np.where(weights > 0, values, 0.0))
 
 
 class TwoClassObjective(LocalObjective):
@@ -131,10 +147,6 @@ class NumpyObjective(TwoClassObjective):
         loss, rise, correct = (float(self._weighed(it).sum()) for it in (values, rises, hits))
         counted = margins if self.row_weights is None else margins[self.row_weights > 0]
         return Measure(loss, rise, correct, float(counted.min(initial=np.inf)))
-
-    def _weighed(self, values: NDArray[Any]) -> NDArray[Any]:
-        weights = self.row_weights
-        return values if weights is None else weights * np.where(weights > 0, values, 0.0)
 
     def _apply(self, part: str, margins: Floats) -> Floats:
         result = np.asarray(getattr(self.loss, part)(margins.copy()), dtype=np.float64)

@@ -2,24 +2,27 @@
 
 import numpy as np
 
-from seqgd.engine.objectives.base import Measure
+from seqgd.engine.objectives.base import Measure, Sums
 from seqgd.engine.objectives.local import LocalObjective
 from seqgd.utils.arrays import Floats, Ints
-from seqgd.utils.blocks import products, weighted_sums
+from seqgd.utils.blocks import weighted_sums
 
 
 class SmallObjective(LocalObjective):
     """The cross-entropy of any number of classes. With two, the first class's score is zero."""
 
     def gradient(self, w: Floats) -> Floats:
-        _, slopes = cross_entropy(self._class_scores(w), self.targets)
+        return self.loss_and_gradient(w)[1]
+
+    def loss_and_gradient(self, w: Floats) -> Sums:
+        losses, slopes = cross_entropy(self.scores(w), self.targets)
         if self.row_weights is not None:
             slopes *= self.row_weights
-        return weighted_sums(self.X, slopes[-len(w) :].T, self.intercept)
+        return self._weighed(losses).sum(), weighted_sums(self.X, slopes.T, self.intercept)
 
     def measure(self, w: Floats, delta: Floats | None = None) -> Measure:
         scores, true = self._class_scores(w), (self.targets, np.arange(self.rows))
-        weights = np.ones(self.rows) if self.row_weights is None else self.row_weights
+        weights = self.counts()
         losses, slopes = cross_entropy(scores, self.targets)
         rise = 0.0
         if delta is not None and delta.any():
@@ -41,12 +44,18 @@ class SmallObjective(LocalObjective):
     def _class_scores(self, w: Floats) -> Floats:
         """Return the scores as classes × rows."""
         scores = np.zeros((max(2, len(w)), self.rows))
-        scores[-len(w) :] = products(self.X, w).T
+        scores[-len(w) :] = self.scores(w)
         return scores
 
 
 def cross_entropy(scores: Floats, targets: Ints) -> tuple[Floats, Floats]:
-    """Return each row's loss, and its derivatives by the `scores`, which are classes × rows."""
+    """Return each row's loss, and its derivatives by the `scores`, which are outputs × rows."""
+    if len(scores) == 1:
+        signs = 2.0 * targets - 1.0
+        margins = signs * scores[0]
+        power = np.exp(-np.abs(margins))
+        pulls = np.where(margins > 0, power, 1.0) / (1 + power)
+        return np.log1p(power) - np.minimum(margins, 0), -(signs * pulls)[None]
     true = targets, np.arange(len(targets))
     scores = scores - scores.max(axis=0)
     slopes = np.exp(scores)

@@ -1,181 +1,182 @@
-"""Sums over a task's rows, for `Objective.summed`.
+"""The sums over a task's rows that Newton's method needs, as functions for `Objective.summed`.
 
-A row x is [features − centre, 1], the 1 only with an intercept, and counts by its weight.
+A row x is [features − centre, 1], with the 1 only if there is an intercept. It counts by its
+weight, and p holds its probability of each class.
 """
 
 from collections.abc import Callable
+from itertools import combinations
 
 import numpy as np
-from scipy import sparse
 
 from seqgd.engine.objectives.base import Sums, added
 from seqgd.engine.objectives.local import LocalObjective
-from seqgd.engine.objectives.small import cross_entropy
-from seqgd.utils.arrays import Floats, Ints, Matrix
-from seqgd.utils.blocks import chunks, row_blocks
+from seqgd.engine.objectives.small import SmallObjective, cross_entropy
+from seqgd.utils.arrays import Floats, Matrix
+from seqgd.utils.blocks import PRODUCT_ROWS, chunks, row_blocks, scaled_gram
 from seqgd.utils.threads import map_blocks, serial_blas
 
-_PRODUCT_ROWS = 2048
-"""The fewest rows in one product: BLAS is slow on less, and so is adding up the results."""
-_DENSE_SHARE = 0.05
-"""With this share of its entries stored, a sparse XᵀX is slower than a dense one."""
+_PART_SCORES = 1 << 15
+"""Rows that need no copy are taken in parts of about this many scores."""
+_DENSE_SHARE_IN_SCIPY, _DENSE_SHARE_COMPILED = 0.05, 0.25
+"""With more than this share of its entries stored, a sparse XᵀX is slower than a dense one."""
+_PAIRWISE_COLUMNS = 12
+"""From this many columns on, a large task's Hessian is summed for one pair of classes at a time."""
 
 
 def loss_and_gradient(piece: LocalObjective, centre: Floats, w: Floats) -> Sums:
-    """L(w) and ∇L(w), in one pass."""
-
-    def of(X: Matrix, targets: Ints, weights: Floats) -> Sums:
-        scores = _scores(X, w)
-        if len(w) == 1:
-            signs = 2.0 * targets - 1.0
-            margins = signs * scores[0]
-            small = np.exp(-np.abs(margins))
-            losses = np.log1p(small) - np.minimum(margins, 0)
-            residuals = (-signs * np.where(margins > 0, small, 1.0) / (1 + small))[None]
-        else:
-            true = targets, np.arange(len(targets))
-            scores -= scores.max(axis=0)
-            residuals = np.exp(scores)
-            own, residuals[true] = residuals[true], 0.0
-            others = residuals.sum(axis=0)  # 1 − p would round to zero long before this does.
-            losses = np.log1p(own - 1 + others) - scores[true]
-            residuals[true] = -others
-            residuals /= own + others
-        residuals *= weights
-        gradient = residuals @ X
-        if piece.intercept:
-            gradient = np.column_stack([gradient, residuals.sum(axis=1)])
-        return weights @ losses, gradient
-
-    return _over_rows(piece, centre, of, 2 * len(w), quadratic=False)
+    """Return L(w) and ∇L(w), from one pass."""
+    if centre.any():
+        return _over_parts(
+            piece, centre, lambda part: part.loss_and_gradient(w), 2 * len(w), quadratic=False
+        )
+    with serial_blas(), np.errstate(over="ignore", invalid="ignore"):
+        return piece.loss_and_gradient(w)
 
 
 def hessian(piece: LocalObjective, centre: Floats, w: Floats) -> Sums:
-    """∇²L(w) = Σ (diag p − ppᵀ) ⊗ xxᵀ, for the flattened weights."""
+    """Return ∇²L(w) = Σ (diag p − ppᵀ) ⊗ xxᵀ, for the flattened weights."""
     outputs, columns = w.shape
-
-    def of(X: Matrix, targets: Ints, weights: Floats) -> Sums:
-        if outputs > 1:
-            return (_outer(X, _softmax(_scores(X, w)) * np.sqrt(weights), piece.intercept),)
-        root = np.exp(-np.abs(_scores(X, w)) / 2)
-        return (_outer(X, np.sqrt(weights) * root / (1 + root**2), piece.intercept),)
-
-    (total,) = _over_rows(piece, centre, of, outputs * w.size)
-    if outputs > 1:
-        # A class's own block is minus the sum of its others, in which nothing cancels.
-        blocks, each = total.reshape(outputs, columns, outputs, columns), np.arange(outputs)
-        blocks *= -1
-        blocks[each, :, each] = 0.0
-        blocks[each, :, each] = -blocks.sum(axis=2)
-    return (total,)
+    if outputs == 1:
+        return _over_parts(piece, centre, lambda part: (part.hessian(w),), columns)
+    blocks, each = _class_products(piece, centre, w), np.arange(outputs)
+    # A class's own block is minus the sum of its others, in which nothing cancels.
+    blocks *= -1
+    blocks[each, :, each] = 0.0
+    blocks[each, :, each] = -blocks.sum(axis=2)
+    return (blocks.reshape(outputs * columns, -1),)
 
 
 def score_products(piece: LocalObjective, centre: Floats, w: Floats) -> Sums:
-    """Return Σ ssᵀ, where s is a row's weighted gradient, laid out as `hessian`.
+    """Return Σ ssᵀ, where s is a row's weighted gradient, laid out as `hessian` is.
 
     This is the middle factor of the robust (sandwich) covariance.
     """
 
-    def of(X: Matrix, targets: Ints, weights: Floats) -> Sums:
-        scores = _scores(X, w)
+    def of_part(part: LocalObjective) -> Sums:
+        _, slopes = cross_entropy(part.scores(w), part.targets)
+        slopes *= part.counts()
         if len(w) == 1:
-            scores = np.vstack([np.zeros_like(scores), scores])
-        _, slopes = cross_entropy(scores, targets)
-        return (_outer(X, slopes[-len(w) :] * weights, piece.intercept),)
+            return (part.gram(slopes[0]),)
+        return (scaled_gram(part.X, slopes, part.intercept),)
 
-    return _over_rows(piece, centre, of, len(w) * w.size)
+    return _over_parts(piece, centre, of_part, len(w) * w.size)
 
 
 def kronecker_factors(piece: LocalObjective, centre: Floats, w: Floats) -> Sums:
-    """Σ (diag p − ppᵀ) and Σ t xxᵀ, with t = 1 − ‖p‖², the trace of diag p − ppᵀ."""
+    """Return Σ (diag p − ppᵀ) and Σ t xxᵀ, where t = 1 − ‖p‖² is the trace of diag p − ppᵀ."""
 
-    def of(X: Matrix, targets: Ints, weights: Floats) -> Sums:
-        p = _softmax(_scores(X, w))
+    def of_part(part: LocalObjective) -> Sums:
+        p, weights = _probabilities(part, w), part.counts()
         pairs = (p * weights) @ p.T
         np.fill_diagonal(pairs, 0.0)
         traces = 2 * (p[1:] * p[:-1].cumsum(axis=0)).sum(axis=0)
-        columns = _outer(X, np.sqrt(weights * traces)[None], piece.intercept)
-        return np.diag(pairs.sum(axis=0)) - pairs, columns
+        return np.diag(pairs.sum(axis=0)) - pairs, part.gram(np.sqrt(weights * traces))
 
-    return _over_rows(piece, centre, of, w.shape[1])
+    return _over_parts(piece, centre, of_part, w.shape[1])
 
 
 def gram(piece: LocalObjective, centre: Floats) -> Sums:
-    """Σ xxᵀ."""
-
-    def of(X: Matrix, targets: Ints, weights: Floats) -> Sums:
-        return (_outer(X, np.sqrt(weights)[None], piece.intercept),)
-
-    return _over_rows(piece, centre, of, len(centre))
+    """Return Σ xxᵀ."""
+    return _over_parts(
+        piece, centre, lambda part: (part.gram(np.sqrt(part.counts())),), len(centre)
+    )
 
 
 def shortfall(piece: LocalObjective, centre: Floats) -> Sums:
-    """What `gram` would gain if every row that counts at all counted at least once."""
+    """Return what `gram` would gain if every row that counts at all counted at least once."""
 
-    def of(X: Matrix, targets: Ints, weights: Floats) -> Sums:
+    def of_part(part: LocalObjective) -> Sums:
+        weights = part.counts()
         lacking = np.where((weights > 0) & (weights < 1), 1 - weights, 0.0)
-        return (_outer(X, np.sqrt(lacking)[None], piece.intercept),)
+        return (part.gram(np.sqrt(lacking)),)
 
-    return _over_rows(piece, centre, of, len(centre))
+    return _over_parts(piece, centre, of_part, len(centre))
 
 
-def _over_rows(
+def _class_products(piece: LocalObjective, centre: Floats, w: Floats) -> Floats:
+    """Return an array whose block [a, :, b, :] is Σ p_a p_b xxᵀ, for all classes a ≠ b.
+
+    One product of the rows p ⊗ x gives every block. But each block is itself symmetric, so taking
+    them one at a time needs under half the multiplications, for more calls.
+    """
+    outputs, columns = w.shape
+    shape = (outputs, columns, outputs, columns)
+
+    def at_once(part: LocalObjective) -> Sums:
+        factors = _probabilities(part, w) * np.sqrt(part.counts())
+        return (scaled_gram(part.X, factors, part.intercept),)
+
+    if isinstance(piece, SmallObjective) or columns < _PAIRWISE_COLUMNS:
+        (total,) = _over_parts(piece, centre, at_once, outputs * w.size)
+        return total.reshape(shape)
+    pairs = list(combinations(range(outputs), 2))
+
+    def by_pairs(part: LocalObjective) -> Sums:
+        roots = np.sqrt(_probabilities(part, w) * np.sqrt(part.counts()))
+        return tuple(part.gram(roots[a] * roots[b]) for a, b in pairs)
+
+    grams = _over_parts(piece, centre, by_pairs, len(pairs) * columns)
+    blocks = np.zeros(shape)
+    for (a, b), block in zip(pairs, grams, strict=True):
+        blocks[a, :, b] = blocks[b, :, a] = block
+    return blocks
+
+
+def _over_parts(
     piece: LocalObjective,
     centre: Floats,
-    function: Callable[[Matrix, Ints, Floats], Sums],
+    function: Callable[[LocalObjective], Sums],
     work: int,
     *,
     quadratic: bool = True,
 ) -> Sums:
-    """`function(centred features, targets, weights)` over ranges of rows, added in a fixed order.
+    """Apply `function` to ranges of the centred rows, on all cores, and add up in a fixed order.
 
-    It does `work` multiplications for each entry, and is `quadratic` if it forms a product XᵀX.
+    `work` is the number of multiplications that it makes for each entry of the rows. It is
+    `quadratic` if it forms a product XᵀX.
     """
-    X, moved = piece.X, bool(centre.any())
-    densify = quadratic and not piece.dense and X.nnz > _DENSE_SHARE * X.shape[0] * X.shape[1]
+    X, weights, height = piece.X, piece.row_weights, PRODUCT_ROWS
+    densify = quadratic and _is_full(piece)
+    if not (densify or centre.any()):
+        height = max(height, _PART_SCORES // piece.outputs)
 
-    def of_part(part: slice) -> Sums:
-        rows = X if part == slice(0, piece.rows) else X[part]
-        if piece.dense or densify:
-            rows = rows.toarray() if densify else rows.astype(np.float64, copy=False)
-            rows = rows - centre if moved else rows
-        elif moved:  # Only columns with hardly any zeros have a centre.
-            rows = rows - sparse.kron(np.ones((rows.shape[0], 1)), centre[None], format="csr")
-        weights = np.ones(rows.shape[0]) if piece.row_weights is None else piece.row_weights[part]
-        with np.errstate(over="ignore", invalid="ignore"):
-            return function(rows, piece.targets[part], weights)
+    def of_range(rows: slice) -> Sums:
+        features = X if rows == slice(0, piece.rows) else X[rows]
+        features = _centred(features.toarray() if densify else features, centre)
+        own_weights = None if weights is None else weights[rows]
+        return function(piece.with_rows(features, piece.targets[rows], own_weights))
 
     def of_block(block: slice) -> Sums:
-        if not (piece.dense or densify):
-            return of_part(block)
-        return added(map(of_part, chunks(X, block, at_least=_PRODUCT_ROWS)))
+        if piece.dense or densify:
+            return added(map(of_range, chunks(X, block, at_least=height)))
+        return of_range(block)
 
-    with serial_blas():
+    with serial_blas(), np.errstate(over="ignore", invalid="ignore"):
         return added(map_blocks(of_block, row_blocks(X, max(work, 1), most=8)))
 
 
-def _scores(X: Matrix, w: Floats) -> Floats:
-    """Outputs × rows."""
-    width = X.shape[1]
-    scores = np.ascontiguousarray((X @ w[:, :width].T).T)
-    return scores + w[:, width:] if w.shape[1] > width else scores
+def _centred(X: Matrix, centre: Floats) -> Matrix:
+    if not centre.any():
+        return X
+    if isinstance(X, np.ndarray):
+        return X - centre
+
+    from scipy import sparse
+
+    # Only columns with hardly any zeros have a centre, so the rows stay sparse.
+    return X - sparse.kron(np.ones((X.shape[0], 1)), centre[None], format="csr")
 
 
-def _softmax(scores: Floats) -> Floats:
+def _is_full(piece: LocalObjective) -> bool:
+    """Say whether the rows are sparse, but so full that their products are faster made dense."""
+    share = _DENSE_SHARE_IN_SCIPY if isinstance(piece, SmallObjective) else _DENSE_SHARE_COMPILED
+    return not piece.dense and piece.X.nnz > share * piece.rows * piece.X.shape[1]
+
+
+def _probabilities(part: LocalObjective, w: Floats) -> Floats:
+    """Return the probabilities of several classes, as classes × rows."""
+    scores = part.scores(w)
     shares: Floats = np.exp(scores - scores.max(axis=0))
     shares /= shares.sum(axis=0)
     return shares
-
-
-def _outer(X: Matrix, factors: Floats, intercept: bool) -> Floats:
-    """Σ zzᵀ with z = f ⊗ x, where f is a row's column of `factors`."""
-    rows, width = X.shape
-    if isinstance(X, np.ndarray):
-        Z = np.empty((rows, len(factors), width + intercept))
-        np.multiply(X[:, None], factors.T[:, :, None], out=Z[:, :, :width])
-        Z[:, :, width:] = factors.T[:, :, None]
-        flat = Z.reshape(rows, -1)
-        return flat.T @ flat
-    X = sparse.hstack([X, sparse.csr_array(np.ones((rows, int(intercept))))], format="csr")
-    stacked = sparse.hstack([sparse.diags_array(f) @ X for f in factors], format="csr")
-    return np.ascontiguousarray((stacked.T @ stacked).toarray())
