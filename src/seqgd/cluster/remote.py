@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from seqgd.data.labels import Classes, Label
 from seqgd.data.merging import merge_surveys
 from seqgd.data.moments import Moments
 from seqgd.data.rows import Rows
+from seqgd.data.selection import Gaps
 from seqgd.data.splitting import check_task_count
 from seqgd.data.tasks import Tasks
 from seqgd.engine.objectives.base import Objective
@@ -47,6 +48,7 @@ class RemoteSource:
         paths: Sequence[Path],
         options: ReadOptions,
         encoding: Encoding | None = None,
+        check_width: Callable[[int], None] | None = None,
     ) -> None:
         if not paths:
             raise InputError("Give at least one file.")
@@ -59,7 +61,7 @@ class RemoteSource:
         self._placement = Placement(connection, [file.size for file in files])
         self._all = range(len(files))
         parsed = Layer(lambda file: (shards.parse, files[file], options, encoding))
-        encoded = self._encode(parsed, paths, options, encoding)
+        encoded = self._encode(parsed, paths, options, encoding, check_width)
         digests = self._digests = self._placement.each(encoded, self._all, (shards.digest,))
         self._held = Layer(lambda file: (shards.verified, digests[file].fingerprints), encoded)
         self._files: dict[str, list[int]] = {}
@@ -78,7 +80,12 @@ class RemoteSource:
         self.encoding = encoding or self.encoding.with_means(self._spread.mean)
 
     def _encode(
-        self, parsed: Layer, paths: Sequence[Path], options: ReadOptions, encoding: Encoding | None
+        self,
+        parsed: Layer,
+        paths: Sequence[Path],
+        options: ReadOptions,
+        encoding: Encoding | None,
+        check_width: Callable[[int], None] | None,
     ) -> Layer:
         """Settle what all files must share: the columns, and the spelling of tasks."""
         described = self._placement.each(parsed, self._all, (shards.describe, encoding is None))
@@ -87,6 +94,9 @@ class RemoteSource:
             check_ignored(outlines)
         self.source = self._source = Source.of(paths, options, outlines)
         shared = self.encoding = encoding or merge_surveys(surveys, reference=options.reference)
+        if check_width is not None:
+            check_width(shared.width)
+        self.gaps = Gaps.total(outline.gaps for outline in outlines)
         if encoding is None and len(paths) > 1:
             self.profiles = self._placement.each(parsed, self._all, (Profile.of_file,))
             warn_of_levels(self.profiles)
@@ -99,7 +109,12 @@ class RemoteSource:
     def classes(self, positive: Sequence[Label] | None) -> Classes:
         warn_of_positive(self.profiles, positive)
         labels = (each.labels for each in self._digests)
-        return Classes.resolve(labels, positive, from_files=not self.encoding.keep_case)
+        return Classes.resolve(
+            labels,
+            positive,
+            from_files=not self.encoding.keep_case,
+            order=self.encoding.orders.labels,
+        )
 
     def class_masses(self, classes: Classes) -> Floats:
         found = self._placement.each(self._held, self._all, (shards.class_masses, classes))
