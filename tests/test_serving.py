@@ -3,6 +3,7 @@
 import io
 import pickle
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -134,3 +135,9 @@ def test_unsorted_classes_are_warned_of_and_can_be_sorted(labels, options):
     assert twin.predict(X).tolist() == model.predict(X).tolist()
     found = log_loss(y, twin.predict_proba(X))
     assert found == pytest.approx(seqgd.evaluate(model, (X, y))["log_loss"])
+
+
+def test_a_learned_model_remembers_how_its_files_are_read(cli):
+    Path("first.csv").write_text("x,kind\n1,a\n2,a\n5,b\n7,b\n")
+    cli("learn", "model.npz", "first.csv", "--label", "kind")
+    assert cli.json("evaluate", "model.npz", "first.csv")["accuracy"] == 1

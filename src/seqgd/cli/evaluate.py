@@ -32,7 +32,7 @@ def evaluate(
 ) -> None:
     """Score a model on labelled rows: accuracy, AUC and calibration, in all and by task.
 
-    With a relay file, the reading options that its sites used are the defaults.
+    The reading options that a relay's sites used, or that `learn` was given, are the defaults.
     """
     from seqgd.data.files.reader import read_tasks
     from seqgd.measures.evaluation import Evaluation

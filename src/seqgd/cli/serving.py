@@ -33,6 +33,8 @@ SiteName = Annotated[
 
 _LAYOUT = ("delimiter", "decimal", "encoding", "header", "names")
 """These options describe one site's own file, and may well be wrong for another file."""
+_NEVER = ("split_rows", "split_classes", "unknown")
+"""These options apply to new rows only if they are typed again."""
 _FOR_ANY_FILE = ("weight", "missing", "na", "keep_case")
 """These options say what rows and cells mean, however a file is laid out."""
 
@@ -47,13 +49,15 @@ def read_rows(
     reading: ReadOptions,
     context: typer.Context,
 ) -> _Rows:
-    """Call `read` with the model's encoding, and with the options that its relay remembers.
+    """Call `read` with the model's encoding, and with the options that its file remembers.
 
     The flags that were typed always win. New files need not be laid out as the sites' were, so
     several sets of options are tried in turn, and only the warnings of the one that fits are shown.
     """
     encoding = saved.plan.encoding
     typed = {name for name, value in context.params.items() if value not in (None, (), [])}
+    if typed & {"split_rows", "split_classes"}:
+        typed.add("task")
     attempts: list[ReadOptions] = []
     for remembered in _remembered(saved, files, site):
         options = replace(
@@ -90,7 +94,7 @@ def _remembered(saved: SavedModel, files: Sequence[Path], site: str | None) -> l
     """
     from seqgd.data.files.reader import task_names
 
-    readings, lookup = list(saved.readings.values()), Lookup(saved.readings)
+    readings, lookup = list(saved.readings.values()) or [saved.reading], Lookup(saved.readings)
     found = [lookup.find(name) for name in (task_names(files) if site is None else [site])]
     own = [readings[index] for index in found if index is not None]
     remembered = _agreed(own if len(own) == len(found) else readings)
@@ -104,7 +108,7 @@ def _remembered(saved: SavedModel, files: Sequence[Path], site: str | None) -> l
 def _agreed(readings: Sequence[ReadOptions]) -> dict[str, Any]:
     """Return the options that all of `readings` set to the same value, other than the default."""
     default = ReadOptions()
-    values = {name: {getattr(each, name) for each in readings} for name in READING}
+    values = {name: {getattr(each, name) for each in readings} for name in READING.keys() - _NEVER}
     agreed = {name: found.pop() for name, found in values.items() if len(found) == 1}
     return {name: value for name, value in agreed.items() if value != getattr(default, name)}
 
@@ -123,6 +127,6 @@ def _true_failure(
     if len(messages) == 1:
         return InputError(messages[0])
     return InputError(
-        "The rows could be read neither as the relay's sites read theirs, nor otherwise. "
+        "The rows could not be read, with or without the options that the model remembers. "
         f"(1) {messages[0]} (2) {messages[1]}"
     )

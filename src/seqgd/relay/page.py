@@ -13,6 +13,7 @@ from seqgd.engine.plan import Plan
 from seqgd.errors import InputError
 from seqgd.measures.coefficients import estimates
 from seqgd.relay.file import RelayFile
+from seqgd.relay.pooling import OTHER_LABELS
 from seqgd.relay.progress import Progress
 from seqgd.relay.results import of_status
 from seqgd.relay.tables import settings_table, site_table
@@ -45,6 +46,10 @@ class _Section:
     rows: Coefficients
     notes: Sequence[str]
     status: Mapping[str, Any]
+
+    @property
+    def has_errors(self) -> bool:
+        return any(row["std_error"] for row in self.rows)
 
     @property
     def table(self) -> TextTable:
@@ -175,8 +180,10 @@ def _summary(relay: RelayFile, outcome: str) -> str:
 
 
 def _any_of(labels: Sequence[object]) -> str:
+    if not labels or OTHER_LABELS in labels:
+        return "anything else"
     if not 1 < len(labels) <= 8:
-        return listed(labels) or "anything else"
+        return listed(labels)
     return f"{listed(labels[:-1])} or {quoted(labels[-1])}"
 
 
@@ -184,7 +191,7 @@ def _methods(relay: RelayFile, sections: Sequence[_Section]) -> list[str]:
     """Return the sentences that an article's section on methods would need."""
     plan = relay.plan
     methods = ["Each site kept its own rows, and passed on only summaries of them."]
-    if any(row["std_error"] for section in sections for row in section.rows):
+    if any(section.has_errors for section in sections):
         errors = {
             "model": "come from the inverse of the information matrix",
             "robust": "are robust (sandwich) errors",

@@ -32,6 +32,8 @@ class SavedModel:
     state: State
     readings: Mapping[str, ReadOptions] = field(default_factory=dict)
     """The options with which each site of a relay reads its file. Other files have none."""
+    reading: ReadOptions = field(default_factory=ReadOptions)
+    """The reading options that a file of `seqgd learn` remembers."""
 
     @property
     def model(self) -> Model:
@@ -50,6 +52,9 @@ def open_model(path: Path, number: int | None = None) -> SavedModel:
         archive = Archive.from_bytes(path.read_bytes(), "model", path)
         models = study.models_of(archive)
         plan, state = codec.decode(models[_position(number, len(models), path)])
+        if "learning" in archive.header:
+            options = ReadOptions.from_json(archive.header["learning"]["reading"])
+            return SavedModel(plan, state, reading=options)
         if "sites" not in archive.header:
             return SavedModel(plan, state)
         sites = dict(zip(plan.tasks, archive.header["sites"], strict=True))
