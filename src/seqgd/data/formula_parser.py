@@ -19,7 +19,7 @@ import numpy as np
 from seqgd.data.encoding import Encoding
 from seqgd.data.formula import MIN_KNOTS, SITE, Expression, Feature, Formula
 from seqgd.data.labels import sorted_labels
-from seqgd.data.reference import with_reference
+from seqgd.data.levels import in_declared_order, with_reference
 from seqgd.data.table import level_name
 from seqgd.errors import InputError
 from seqgd.utils.text import Lookup, fold, listed, quoted
@@ -80,7 +80,7 @@ def formula_encoding(
             "A `formula` names columns, and the surveyed columns have no names. Survey files "
             "with a header, or give the columns `names`."
         )
-    available = _with_site(pooled, sites)
+    available = _with_site(in_declared_order(pooled), sites)
     reader = _Reader(text, available, with_reference(available, ["first", *reference]))
     outcome, terms = reader.read()
     if labels and fold(outcome) not in map(fold, labels):
