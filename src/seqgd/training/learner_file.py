@@ -20,6 +20,7 @@ from seqgd.data.labels import Classes, Label, one_spelling
 from seqgd.data.rows import Rows
 from seqgd.data.spelling import name_key
 from seqgd.engine.solvers.replay.memory import Memory
+from seqgd.engine.solvers.replay.solver import require_few_features
 from seqgd.errors import InputError, SeqgdWarning
 from seqgd.settings import Settings
 from seqgd.store import codec
@@ -178,7 +179,7 @@ def _later_options(first: ReadOptions, given: Mapping[str, Any]) -> ReadOptions:
 def _read(
     files: Sequence[Path], options: ReadOptions, encoding: Encoding | None
 ) -> tuple[dict[str, Rows], Encoding]:
-    tasks = read_tasks(files, options, encoding)
+    tasks = read_tasks(files, options, encoding, require_few_features)
     names = list(tasks.names)
     if options.split_rows or options.split_classes:
         # Such tasks are only numbered, so those of the next file would take their place.

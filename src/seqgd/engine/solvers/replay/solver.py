@@ -163,10 +163,14 @@ def _require_supported(plan: Plan) -> None:
             "`solver='gaussian-replay'` needs a penalty, since without one the first classes are "
             "separated so sharply that later tasks cannot undo it. Add one, such as `l2=1`."
         )
-    if plan.encoding.width > MAX_COLUMNS:
+    require_few_features(plan.encoding.width)
+
+
+def require_few_features(width: int) -> None:
+    if width > MAX_COLUMNS:
         raise InputError(
             f"`solver='gaussian-replay'` takes at most {MAX_COLUMNS:,} columns, and there are "
-            f"{plan.encoding.width:,}. Reduce them first, for example by PCA, or use {_INSTEAD}."
+            f"{width:,}. Reduce them first, for example by PCA, or use {_INSTEAD}."
         )
 
 
