@@ -49,13 +49,15 @@ def read(
     index_base: int | None = None,
     weight: str | int | None = None,
     reference: str | Mapping[str, Any] | None = None,
-    na: Sequence[str] = (),
+    na: Sequence[str] | Mapping[str, Any] = (),
     names: Sequence[str] = (),
     keep_case: bool = False,
     unknown: str = "error",
     scheduler: Any = None,
 ) -> Tasks:
     """Read tasks from files: delimited text, JSON records, ARFF, svmlight, xlsx, Parquet or .npz.
+
+    With the extra ``stats``, Stata, SPSS and SAS files are read too.
 
     A file's format, dialect and compression are detected. Each keyword is also a flag of the
     command line, and docs/data.md has the formats and their rules.
@@ -76,8 +78,8 @@ def read(
     ignore : list of str or int, optional
         Columns to leave out.
     categorical : list of str or int, or "auto", optional
-        Columns that become one-hot columns. "auto" takes every text column with at most 100
-        distinct values.
+        Columns that become one-hot columns. "auto" takes every column that holds text, or that the
+        file declares to be categorical, if it has at most 100 distinct values.
     missing : {"error", "mean", "drop"}, default="error"
         Refuse an empty cell, fill it with its column's mean, or leave its row out.
     split_rows : int, optional
@@ -100,8 +102,10 @@ def read(
         The column, or .npz array, of row weights. A whole-number weight equals repeating the row.
     reference : "first" or mapping, optional
         For each categorical column, the level that gets no feature, as in ``{"ward": "A"}``.
-    na : list of str, optional
-        More words for a missing cell, in every column. The model remembers them.
+        "first" is the first in the order that the file declares, or else in sorted order.
+    na : list of str, or mapping, optional
+        More marks of a missing cell. A word holds in every column, and ``"cigs=99"`` or
+        ``{"cigs": [98, 99]}`` in one. The model remembers them.
     names : list of str, optional
         The names of the columns of a file without a header.
     keep_case : bool, default=False

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from seqgd.data.files.options import Source
 from seqgd.data.labels import Label
+from seqgd.data.selection import NO_GAPS, Gaps
 from seqgd.engine.forward.report import ForwardReport
 from seqgd.engine.plan import Plan
 from seqgd.engine.recorder import Probes, Records
@@ -36,6 +37,7 @@ class Origin:
 
     source: Source | None
     fingerprints: dict[str, str]
+    gaps: Gaps = NO_GAPS
 
 
 @dataclass(frozen=True)

@@ -231,6 +231,6 @@ def summary_of(run: Run) -> TextReport:
     """Return the run's summary, without the cost of hashing the rows for their provenance."""
     source = run._source
     if isinstance(source, Workload):
-        test = None if source.test is None else Origin(source.test.source, {})
-        source = Provenance(Origin(source.data.source, {}), test, {})
+        test = None if source.test is None else Origin(source.test.source, {}, source.test.gaps)
+        source = Provenance(Origin(source.data.source, {}, source.data.gaps), test, {})
     return summarize(results_of(run), source)

@@ -6,6 +6,7 @@ A field's name and default never change: the keys of a sweep's saved cells depen
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -23,6 +24,7 @@ from seqgd.utils.options import (
     switch,
     whole_numbers,
 )
+from seqgd.utils.text import rejoined, split_list
 
 if TYPE_CHECKING:
     from seqgd.data.labels import Label
@@ -37,6 +39,9 @@ STEP_RULES = ("auto", "theory", "theory-as-printed")
 
 _WHOLE_LOSS_SOLVERS = ("newton", "gaussian-replay")
 """These solvers minimise an estimate of all tasks' loss in each stage, with steps of their own."""
+
+_NAME_AND_WEIGHT = re.compile(r"[^=]*=[^=,]*|[^,]*=[^=,]*")
+"""This matches one item such as A=2. A name may hold commas or equals signs, but not both."""
 
 MAX_CYCLES = 10**100
 MAX_STEPS = 10**12
@@ -90,7 +95,7 @@ def _order(name: str, value: Any) -> Any:
     if callable(value):
         return value
     if isinstance(value, str):
-        return value if value in ORDERS else tuple(value.split(","))
+        return value if value in ORDERS else tuple(split_list(value))
     if isinstance(value, set | frozenset) or not _is_many(value):
         raise InputError(
             f"`{name}` must be one of {', '.join(ORDERS)}, or a list of task names, not {value!r}."
@@ -134,7 +139,8 @@ def _weights(word: str) -> Check:
             return word if value == word else None
         pairs: list[Any] = [()]
         if isinstance(value, str):
-            pairs = [item.rsplit("=", 1) for item in value.split(",")]
+            items = rejoined(split_list(value), lambda item: bool(_NAME_AND_WEIGHT.fullmatch(item)))
+            pairs = [item.rsplit("=", 1) for item in items]
         elif isinstance(value, Mapping):
             pairs = list(value.items())
         if any(len(pair) != 2 for pair in pairs) or len(dict(pairs)) < len(pairs):

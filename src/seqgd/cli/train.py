@@ -45,6 +45,7 @@ def run(
     from seqgd.store.folder import require_vacant
     from seqgd.training import trainer
     from seqgd.training.inputs import open_files, open_test
+    from seqgd.training.planning import check_width
 
     if out is not None:
         require_vacant(out, overwrite)
@@ -52,7 +53,7 @@ def run(
         settings.require("cluster")
 
     with connected(scheduler) as connection:
-        data = open_files(files, reading, connection)
+        data = open_files(files, reading, connection, check_width=partial(check_width, settings))
         held_out = open_test(test, reading, data, connection)
         train = partial(trainer.start, data, settings, held_out, out, overwrite)
         _carry_out(train, out, json, estimate=not settings.fast_forward, scheduler=scheduler)

@@ -94,6 +94,8 @@ def reading_version(*readings: ReadOptions) -> int:
 
     Two options of format 1 have a value that only format 2 knows.
     """
+    if any(each.column_na for each in readings):  # Release 1.1 takes COLUMN=CODE for a word.
+        return 3
     later = any(each.missing == "drop" or "auto" in each.categorical for each in readings)
     return max(format_version(*readings), 1 + later)
 

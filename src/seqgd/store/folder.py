@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from seqgd.data.files.options import ReadOptions, Source
+from seqgd.data.selection import Gaps
 from seqgd.engine.forward.report import ForwardReport
 from seqgd.engine.plan import Plan
 from seqgd.engine.state import State
@@ -182,6 +183,7 @@ def _origin_json(origin: Origin, folder: Path) -> dict[str, Any]:
         "options": source and source.options,
         "encodings": [] if source is None else source.encodings,
         "fingerprints": list(origin.fingerprints.items()),
+        "gaps": origin.gaps,
     }
 
 
@@ -194,4 +196,4 @@ def _origin(document: dict[str, Any], folder: Path) -> Origin:
     paths, options = tuple(map(found, document["files"])), document["options"]
     encodings = parse(document.get("encodings", ()), tuple[tuple[str, str], ...])
     source = Source(paths, ReadOptions.from_json(options), encodings) if paths else None
-    return Origin(source, dict(document["fingerprints"]))
+    return Origin(source, dict(document["fingerprints"]), parse(document.get("gaps", {}), Gaps))

@@ -1,6 +1,6 @@
 """Opens files and tasks as a `DataSource`, whose rows are here or on a cluster's workers."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -21,12 +21,13 @@ def open_files(
     reading: ReadOptions,
     connection: Connection | None = None,
     encoding: Encoding | None = None,
+    check_width: Callable[[int], None] | None = None,
 ) -> DataSource:
     if connection is None:
         from seqgd.data.files.reader import read_tasks
 
-        return LocalSource(read_tasks(files, reading, encoding))
-    return RemoteSource(connection, files, reading, encoding)
+        return LocalSource(read_tasks(files, reading, encoding, check_width))
+    return RemoteSource(connection, files, reading, encoding, check_width)
 
 
 def open_test(

@@ -137,12 +137,25 @@ def _scaling(settings: Settings, data: Summary, plan: Plan) -> Scaling:
         )
     if not data.dense:
         raise InputError("`scale='whiten'` would make sparse data dense. Use `scale='standard'`.")
-    if data.encoding.width > MAX_WHITENED_COLUMNS:
+    check_width(settings, data.encoding.width)
+    return Scaling.whitening(data.moments(full=True, plan=plan))
+
+
+def check_width(settings: Settings, width: int) -> None:
+    """Refuse more features than the solver or the scaling takes, before any matrix is made."""
+    if settings.solver == "newton":
+        from seqgd.engine.solvers.newton.layout import require_few_columns
+
+        require_few_columns(width)
+    elif settings.solver == "gaussian-replay":
+        from seqgd.engine.solvers.replay.solver import require_few_features
+
+        require_few_features(width)
+    if settings.scale == "whiten" and width > MAX_WHITENED_COLUMNS:
         raise InputError(
             f"`scale='whiten'` takes at most {MAX_WHITENED_COLUMNS:,} columns, and there are "
-            f"{data.encoding.width:,}. Use `scale='standard'`."
+            f"{width:,}. Use `scale='standard'`."
         )
-    return Scaling.whitening(data.moments(full=True, plan=plan))
 
 
 def _steps(steps: int | Sequence[int] | Mapping[str, int], names: Sequence[str]) -> tuple[int, ...]:

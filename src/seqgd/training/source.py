@@ -10,6 +10,7 @@ from seqgd.data.encoding import Encoding
 from seqgd.data.files.options import Source
 from seqgd.data.labels import Classes, Label
 from seqgd.data.moments import Moments
+from seqgd.data.selection import Gaps
 from seqgd.data.tasks import Tasks
 from seqgd.engine.objectives.base import Objective
 from seqgd.engine.objectives.binding import bind_tasks
@@ -45,6 +46,7 @@ class DataSource(Summary, Protocol):
     """A summary of the data that can also bind its rows for training."""
 
     source: Source | None
+    gaps: Gaps
     profiles: Sequence[Profile]
     """Each file has a summary here, if the tasks were read from several."""
 
@@ -61,6 +63,7 @@ class LocalSource:
     def __init__(self, tasks: Tasks) -> None:
         self.tasks, self._parts = tasks, tasks._rows
         self.names, self.encoding, self.source = tasks.names, tasks._encoding, tasks._source
+        self.gaps = tasks._gaps
         self.rows = tuple(len(part.codes) for part in self._parts)
         self.dense = isinstance(self._parts[0].X, np.ndarray)
         self.profiles: Sequence[Profile] = tasks._profiles
@@ -68,7 +71,8 @@ class LocalSource:
 
     def classes(self, positive: Sequence[Label] | None) -> Classes:
         warn_of_positive(self.profiles, positive)
-        return Classes.resolve((part.labels for part in self._parts), positive)
+        labels = (part.labels for part in self._parts)
+        return Classes.resolve(labels, positive, order=self.encoding.orders.labels)
 
     def class_masses(self, classes: Classes) -> Floats:
         count = len(classes.values)

@@ -102,7 +102,8 @@ class Workload:
     @cached_property
     def provenance(self) -> Provenance:
         def origin(data: DataSource) -> Origin:
-            return Origin(data.source, dict(zip(data.names, data.fingerprints(), strict=True)))
+            fingerprints = dict(zip(data.names, data.fingerprints(), strict=True))
+            return Origin(data.source, fingerprints, data.gaps)
 
         versions = {name: version(name) for name in ("seqgd", "numpy", "scipy", "numba", "polars")}
         test = None if self.test is None else origin(self.test)

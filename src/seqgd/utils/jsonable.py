@@ -67,4 +67,5 @@ def _later_fields(value: Any) -> Iterator[Field[Any]]:
 
 
 def _is_used(value: Any, field: Field[Any]) -> bool:
-    return bool(getattr(value, field.name) != field.default)
+    """A field that takes no part in comparisons is not stored, whatever its value."""
+    return field.compare and bool(getattr(value, field.name) != field.default)
