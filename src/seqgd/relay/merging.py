@@ -156,5 +156,11 @@ def _settings(model: RelayModel) -> dict[str, Any]:
 
 def _have_same_coordinates(one: RelayModel, other: RelayModel) -> bool:
     """Return whether the weights of two copies mean the same, but for two machines' rounding."""
-    ours, theirs = (Newton(it.plan).frame(it.state) for it in (one, other))
+    ours, theirs = _coordinates(one), _coordinates(other)
     return ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=1e-12, atol=0)
+
+
+def _coordinates(model: RelayModel) -> Floats:
+    scaling = model.plan.scaling
+    parts = (scaling.centre, scaling.factor, Newton(model.plan).frame(model.state))
+    return np.concatenate([part.ravel() for part in parts if part is not None])

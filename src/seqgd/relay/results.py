@@ -7,6 +7,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from seqgd.data.formula_algebra import is_nested
+from seqgd.measures.caveats import caveats
 from seqgd.measures.coefficients import estimates, likelihood_ratio
 from seqgd.model import Model
 from seqgd.relay.file import RelayFile, RelayModel
@@ -89,7 +90,7 @@ def of_visit(visit: Visit, relay: RelayFile) -> Result:
         ("Site", f"{visit.site}, {size} (updated)" if visit.updated else f"{visit.site}, {size}"),
         ("Visit", f"counted as {visit.visits:,} of this site, {visit.stage:,} of the relay"),
     ]
-    if len(relay.models) == 1 and not relay.models[0].waiting:
+    if relay.plan.encoding.formula is None and not relay.models[0].waiting:
         rows += _fit_at_the_site(visit)
     return Result(document, TextTable(rows), *progress.notes, progress.line)
 
@@ -112,7 +113,8 @@ def of_status(relay: RelayFile) -> Result:
     for index, (model, (_, own_notes)) in enumerate(zip(relay.models, found, strict=True)):
         if model.state.stage and models[index]["coefficients"]:
             parts += _text_of_model(model, models[index], index + 1)
-            for note in own_notes:
+            said = caveats(model.plan, progress.diagnoses[index])  # `progress.notes` has these.
+            for note in (note for note in own_notes if note not in said):
                 notes.setdefault(note, []).append(index + 1)
     for note, numbers in notes.items():
         parts.append(note if len(models) == 1 else f"{model_numbers(numbers)}: {note}")
@@ -141,7 +143,9 @@ def _statistics(
         entry["likelihood_ratio"] = likelihood_ratio(progress.diagnoses[index - 1], diagnosis)
     if size > _MAX_LISTED_WEIGHTS:
         return entry, ()
-    table = estimates(plan, relay.models[index].state, diagnosis)
+    # With two classes `against_first` changes no number. It leaves out the note on the reference
+    # levels, which have rows of their own here.
+    table = estimates(plan, relay.models[index].state, diagnosis, against_first=plan.shape[0] == 1)
     entry["coefficients"] = table.rows()
     entry["term_tests"] = {it.name: table.wald_test(it.features) for it in plan.encoding.terms}
     if size <= _MAX_COVARIANCE_WEIGHTS:

@@ -6,7 +6,7 @@ from typing import Any
 from seqgd.engine.plan import Plan
 from seqgd.relay.file import RelayFile
 from seqgd.utils.tables import TextTable, number
-from seqgd.utils.text import listed, quoted
+from seqgd.utils.text import counted, listed, quoted
 
 _MAX_COUNTED_CLASSES = 6
 """With more classes than this, the table of sites has no column for each."""
@@ -63,11 +63,12 @@ def _of_regression(plan: Plan) -> dict[str, str]:
 
 
 def _of_descent(plan: Plan) -> dict[str, str]:
-    from seqgd.report.summary import classes_text, step_size_text
+    from seqgd.report.summary import step_size_text
 
-    steps = f"K = {plan.common_steps:,}" if plan.common_steps else "a K for each site"
+    steps = counted(plan.common_steps, "step") if plan.common_steps else "each site's own steps"
     return {
-        "Classes": classes_text(plan),
+        "Method": "gradient descent",
+        "Outcome": _outcome(plan),
         "Each visit": f"{steps}, drift-corrected" if plan.correct_drift else steps,
         "Step size": step_size_text(plan),
         "Proximal term": number(plan.proximal) if plan.proximal else "",
