@@ -19,7 +19,7 @@ from seqgd.engine.state import State
 from seqgd.errors import InputError
 from seqgd.findings import Findings
 from seqgd.outcome import Origin, Outcome, Provenance, Request
-from seqgd.store import codec, histories, journal
+from seqgd.store import codec, histories, journal, study
 from seqgd.store.archive import Archive
 from seqgd.store.files import reading, sole_writer, write_atomically, writing
 from seqgd.utils.documents import parse
@@ -162,7 +162,7 @@ def _findings(content: bytes) -> Findings:
 
 
 def _model(content: bytes, path: Path) -> tuple[Plan, State]:
-    return codec.decode(Archive.from_bytes(content, "model", path))
+    return codec.decode(study.models_of(Archive.from_bytes(content, "model", path))[-1])
 
 
 def _origin_json(origin: Origin, folder: Path) -> dict[str, Any]:
