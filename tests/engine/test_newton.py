@@ -1,6 +1,8 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from pooled import by_class, newton, problem, statsmodels_fit, weights
+from pooled import by_class, newton, prepared, problem, settled, statsmodels_fit, visits, weights
 from scipy import sparse, special
 from sklearn.datasets import load_iris, load_wine
 from sklearn.linear_model import LogisticRegression
@@ -9,27 +11,11 @@ import seqgd
 from seqgd import InputError, SeqgdWarning
 from seqgd.data.moments import Moments
 from seqgd.engine.objectives.joined import JoinedObjective
-from seqgd.engine.solvers.newton import Newton, expansion, sums
+from seqgd.engine.solvers.diagnosis import Status
+from seqgd.engine.solvers.newton import expansion, sums
 from seqgd.model import Model
-from seqgd.settings import Settings
-from seqgd.training.source import LocalSource
-from seqgd.training.workload import Workload
 
 pytestmark = pytest.mark.filterwarnings("error")
-
-
-def prepared(tasks, **options):
-    """The solver, its first state and the objectives, to take stages by hand."""
-    settings = Settings(solver="newton", intercept=True, **options)
-    work = Workload.prepare(LocalSource(tasks), settings)
-    solver = Newton(work.plan)
-    return solver, solver.init(work.start, work.objectives), work.objectives
-
-
-def visits(solver, state, objectives, order):
-    """The state after each stage, with only that stage's task at hand, as in a relay."""
-    for task in order:
-        yield (state := solver.advance(state, {task: objectives[task]}, np.array([task])))
 
 
 def pooled(X, y, l2, **options):
@@ -241,6 +227,87 @@ def test_the_kronecker_form_says_so_and_reaches_the_pooled_loss(monkeypatch, tmp
 def test_refusals(columns, tasks, options, message):
     with pytest.raises(InputError, match=message):
         newton([(sparse.eye_array(2, columns), [0, 1])] * tasks, **options)
+
+
+def test_an_order_that_would_never_leave_the_hardest_task_is_refused():
+    with pytest.raises(InputError, match="cannot converge under `order='greedy'`"):
+        newton(by_class(*problem(11)), order="greedy")
+
+
+def test_stages_of_one_step_are_not_taken_for_separation():
+    """Only the penalty holds back the last column's coefficient, which creeps to its minimum."""
+    X, y = problem(12)
+    X = np.column_stack([X, 1e5 * (y * np.arange(len(y)) % 20 == 1)])
+    counts = np.random.default_rng(12).lognormal(sigma=3, size=len(y))
+    tasks = seqgd.Tasks.split(X, y, split_rows=2, weights=counts)
+    solver, state, objectives = prepared(tasks, l2=0.001, steps=1)
+    stages = list(visits(solver, state, objectives, [0, 1] * 40))
+    assert solver.converged(stages[-1])
+    assert not any(map(solver.halted, stages))
+
+    # Release 1.1 stored this state as halted, and called its data separated.
+    early = next(state for state in stages if state.arrays["idle"].min() == 3)
+    stored = replace(early, arrays=early.arrays | {"halted": np.ones(1)})
+    assert solver.diagnose(stored).status is Status.UNFINISHED
+    assert solver.converged(settled(solver, stored, objectives))
+
+
+@pytest.mark.parametrize("tol", [0.1, 0.9])
+def test_a_loose_tol_ends_with_standard_errors(tol):
+    X, y = problem(13, rows=400)
+    solver, state, objectives = prepared(by_class(X, y), tol=tol)
+    diagnosis = solver.diagnose(settled(solver, state, objectives))
+    assert diagnosis.converged
+    errors = np.sqrt(diagnosis.covariance.diagonal())
+    assert errors == pytest.approx(statsmodels_fit(X, y)[1][0], rel=0.01)
+
+
+def test_the_kronecker_form_says_when_its_last_cycle_still_gained_much(monkeypatch):
+    monkeypatch.setattr(expansion, "MAX_EXACT_WEIGHTS", 10)
+    tasks = seqgd.Tasks.split(*problem(10, classes=6, rows=300, columns=8), split_classes=2)
+    for cycles, gaining in [(1, True), (8, False)]:
+        with pytest.warns(SeqgdWarning, match="Kronecker form") as caught:
+            newton(tasks, l2=1, cycles=cycles, record="last")
+        assert ("still lowered the loss" in str(caught[0].message)) == gaining
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_merged_copies_reach_the_pooled_optimum_and_the_bound_holds_throughout(seed):
+    """Some sites miss a round, and some visit a copy that is a round old."""
+    random = np.random.default_rng(seed)
+    X, y = problem(seed, classes=2 + seed % 2, tails=3)
+    expected, errors = statsmodels_fit(X, y)
+    tasks = seqgd.Tasks.split(X, y, by=X[:, 0].argsort().argsort() // 60)
+    solver, state, objectives = prepared(tasks, from_sums=True)
+    older, counts = state, np.zeros(4, int)
+    for _ in range(40):
+        copies = [state] * 4
+        for site in np.flatnonzero(random.random(4) < 0.7):
+            copy = older if random.random() < 0.3 else state
+            (copies[site],) = visits(solver, copy, objectives, [site])
+            counts[site] += 1
+        parts = [solver.contribution(copy, site) for site, copy in enumerate(copies)]
+        older, state = state, solver.merged(copies[0], parts, counts.tolist())
+        assert np.array_equal(
+            solver.merged(copies[3], parts, counts.tolist()).weights, state.weights
+        )
+        bound = solver.diagnose(state).error_bound
+        assert bound is None or np.abs((state.weights - expected) / errors).max() <= bound + 1e-10
+        if solver.converged(state):
+            break
+    assert solver.converged(state)
+    assert state.stage == counts.sum()
+
+
+def test_merged_copies_of_separated_data_halt():
+    X, _ = problem(14)
+    solver, state, objectives = prepared(seqgd.Tasks.split(X, X[:, 0] > 0, split_rows=3))
+    for rounds in range(1, 40):
+        copies = [next(visits(solver, state, objectives, [site])) for site in range(3)]
+        parts = [solver.contribution(copy, site) for site, copy in enumerate(copies)]
+        if solver.halted(state := solver.merged(state, parts, [rounds] * 3)):
+            break
+    assert solver.diagnose(state).status is Status.SEPARATED
 
 
 def test_an_order_that_neglects_a_task_is_told_so():

@@ -7,6 +7,7 @@ import statsmodels.api as sm
 from pooled import by_class, newton, problem, statsmodels_fit
 
 import seqgd
+from seqgd.measures.coefficients import estimates, likelihood_ratio
 from seqgd.run import results_of
 
 INFERENCE = ["std_error", "p_value", "ci_low", "ci_high"]
@@ -86,6 +87,84 @@ def test_what_is_not_valid_is_withheld_with_its_reason(options, reason):
     assert table.select(INFERENCE).null_count().row(0) == (4, 4, 4, 4)
     assert table["odds_ratio"].to_numpy()[:3] == pytest.approx(np.exp(run.model.coef))
     assert reason in notes(run)
+
+
+def test_the_deviance_the_covariance_and_the_tests_are_statsmodels():
+    frame, y = wards()
+    design = pd.get_dummies(frame, drop_first=True, dtype=float).assign(one=1)
+    fit = sm.Logit(y, design).fit(disp=0)
+    run = newton(by_class(frame, y, categorical=["ward"], reference="first"), scale="whiten")
+    found, table = run.to_dict(), results_of(run).coefficients
+    assert (found["deviance"], found["aic"]) == pytest.approx((-2 * fit.llf, fit.aic))
+    assert table.covariance_rows() == pytest.approx(fit.cov_params().to_numpy(), rel=1e-6)
+    limits = run.coefficients.select("odds_ratio_low", "odds_ratio_high").to_numpy()
+    assert limits[[0, 2, 3]] == pytest.approx(np.exp(fit.conf_int().to_numpy()[[0, 2, 3]]))
+
+    wald, expected = table.wald_test([2, 3]), fit.wald_test(np.eye(5)[2:4], scalar=True)
+    assert (wald.statistic, wald.df) == (pytest.approx(expected.statistic), 2)
+    assert wald.p_value == pytest.approx(expected.pvalue)
+    smaller = results_of(newton(by_class(frame[["age", "dose"]], y))).diagnosis
+    without = sm.Logit(y, design[["age", "dose", "one"]]).fit(disp=0)
+    ratio = likelihood_ratio(smaller, table.diagnosis)
+    assert (ratio.statistic, ratio.df) == (pytest.approx(2 * (fit.llf - without.llf)), 2)
+
+
+def test_dependent_columns_count_once_among_the_parameters():
+    frame, y = wards()
+    runs = [
+        newton(by_class(frame, y, categorical=["ward"], **it))
+        for it in ({}, {"reference": "first"})
+    ]
+    assert runs[0].to_dict()["aic"] == pytest.approx(runs[1].to_dict()["aic"])
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("errors", ["robust", "cluster"])
+def test_sandwich_errors_are_statsmodels(errors, classes):
+    X, y = problem(5, classes, rows=360)
+    sites = np.arange(len(y)) % 12
+    run = newton(seqgd.Tasks.split(X, y, by=sites), errors=errors)
+    model = sm.MNLogit(y, np.column_stack([X, np.ones(len(X))]))
+    fit = model.fit(disp=0, tol=1e-12)
+    scores = model.score_obs(fit.params.ravel(order="F"))
+    if errors == "cluster":
+        scores = np.sqrt(12 / 11) * np.eye(12)[sites].T @ scores
+    covariance = fit.cov_params() @ scores.T @ scores @ fit.cov_params()
+    outcome = results_of(run).outcome
+    table = estimates(outcome.plan, outcome.state, against_first=True)
+    assert table.covariance_rows() == pytest.approx(covariance, rel=1e-6)
+    assert ("fewer than 30" in notes(run)) == (errors == "cluster")
+    # Wald's test of a term does not depend on the class that the others are measured against.
+    own = np.arange(0, len(covariance), 4)
+    coef = fit.params[0]
+    expected = coef @ np.linalg.solve(covariance[np.ix_(own, own)], coef)
+    assert results_of(run).coefficients.wald_test([0]).statistic == pytest.approx(expected)
+
+
+def test_weights_that_are_not_counts_are_offered_robust_errors():
+    X, y = problem(6)
+    sampling = np.where(np.arange(len(y)) % 2, 1.5, 4.5)
+    tasks = seqgd.Tasks.split(X, y, split_rows=2, weights=sampling)
+    plain = newton(tasks)
+    assert "not whole numbers" in notes(plain)
+    smaller = newton(seqgd.Tasks.split(X[:, :1], y, split_rows=2, weights=sampling))
+    assert likelihood_ratio(results_of(smaller).diagnosis, results_of(plain).diagnosis) is None
+    assert notes(newton(seqgd.Tasks.split(X, y, split_rows=2, weights=2 * sampling))) == ""
+
+    design = np.column_stack([X, np.ones(len(X))])
+    fit = sm.GLM(y, design, sm.families.Binomial(), var_weights=sampling).fit(cov_type="HC0")
+    robust = newton(tasks, errors="robust")
+    assert robust.coefficients["std_error"].to_numpy() == pytest.approx(fit.bse, rel=1e-6)
+    assert "not whole numbers" not in notes(robust)
+
+
+@pytest.mark.parametrize("options", [{"solver": "gd", "scale": "standard"}, {"l2": 1}])
+def test_odds_ratios_of_levels_without_a_reference_have_a_caveat(options):
+    frame, y = wards()
+    run = newton(by_class(frame, y, categorical=["ward"]), **options)
+    assert "no reference level for 'ward'" in notes(run)
+    run = newton(by_class(frame, y, categorical=["ward"], reference="first"), **options)
+    assert "no reference level" not in notes(run)
 
 
 def test_odds_ratios_are_those_of_the_models_probabilities():

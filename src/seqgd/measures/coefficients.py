@@ -33,7 +33,7 @@ _WITHHELD = {
         "under class or task weights, the rows no longer count as observations. "
         "`errors='robust'` treats the weights as sampling weights"
     ),
-    Withheld.ONE_CLUSTER: "`errors='cluster'` needs several sites or tasks",
+    Withheld.ONE_CLUSTER: "`errors='cluster'` needs at least two clusters",
 }
 
 
@@ -85,10 +85,12 @@ class Coefficients:
     def wald_test(self, features: Sequence[int]) -> Test | None:
         """Test whether the coefficients of these features are all zero, in every class.
 
-        There is no test if one of them has no standard error, or if their covariance is singular,
-        as it is when they outnumber the clusters.
+        Features without a finite estimate are left out, and the degrees of freedom are fewer. There
+        is no test of dependent features, or if the covariance is singular, as it is when the
+        coefficients outnumber the clusters.
         """
         covariance, (outputs, terms) = self.diagnosis.covariance, self.values.shape
+        features = [j for j in features if j not in self.diagnosis.unbounded]
         if covariance is None or not features:
             return None
         # Past two classes a term's coefficients sum to zero, so the last class adds nothing.
@@ -209,7 +211,7 @@ def _on_errors(plan: Plan, diagnosis: Diagnosis) -> Iterator[str]:
     if plan.errors == "robust":
         yield "The standard errors are robust (sandwich) ones. Any weights are sampling weights."
     elif plan.errors == "cluster":
-        note = f"The standard errors are clustered by the {len(plan.tasks):,} sites or tasks."
+        note = f"The standard errors are cluster-robust, with {len(plan.tasks):,} clusters."
         if len(plan.tasks) < _FEW_CLUSTERS:
             note += f" With fewer than {_FEW_CLUSTERS} they are unreliable, and often too small."
         if plan.encoding.formula is not None and plan.encoding.formula.uses_site:

@@ -12,7 +12,7 @@ import numpy as np
 
 from seqgd.engine.objectives.base import Objective, Sums
 from seqgd.engine.objectives.local import LocalObjective
-from seqgd.engine.solvers.newton.coordinates import ROUNDING, Coordinates
+from seqgd.engine.solvers.newton.coordinates import ROUNDING, Coordinates, replaced_columns
 from seqgd.engine.solvers.newton.expansion import gram_of, total
 from seqgd.engine.solvers.newton.working_rows import working_rows
 from seqgd.utils.arrays import Floats
@@ -20,7 +20,7 @@ from seqgd.utils.blocks import chunks
 
 _NEARLY_DEPENDENT = 1e-9
 """A column is replaced if the others leave no more than this share of its sum of squares."""
-_MAX_ROUNDS = 4
+MAX_ROUNDS = 4
 """Each round of replacements recovers at least four digits, and float64 has sixteen."""
 
 
@@ -32,17 +32,35 @@ def basis_from_rows(plain: Coordinates, tasks: Sequence[Objective]) -> Floats | 
     plan, centre = plain.plan, plain.centre
     if not has_inexact_dependence(plain, tasks):
         return None
-    coordinates, basis = plain, _refined(plain)
-    for _ in range(_MAX_ROUNDS):
-        gram = total(gram_of(working_rows(task, basis), centre) for task in tasks)
-        coordinates = Coordinates(plan, centre, gram, basis)
-        if np.array_equal(refined := _refined(coordinates), basis):
-            break
+    refined = _refined(plain)
+    for _ in range(MAX_ROUNDS):
         basis = refined
+        gram = total(gram_of(working_rows(task, basis), centre) for task in tasks)
+        refined = _refined(Coordinates(plan, centre, gram, basis))
+        if np.array_equal(refined, basis):
+            break
     # The suspects' weights came from rounded sums, which may be all that made them look inexact.
-    replaced = (basis != np.eye(len(basis))).any(axis=0)
     noise = ROUNDING * plain.raw_magnitudes @ np.abs(basis)
-    return None if (gram.diagonal() <= noise**2)[replaced].all() else basis
+    return None if (gram.diagonal() <= noise**2)[replaced_columns(basis)].all() else basis
+
+
+def rebasing(coordinates: Coordinates, rows: Objective, past_gram: Floats) -> Floats | None:
+    """Return the matrix by which a stream should multiply its basis before it takes these `rows`.
+
+    It is None if no change is needed. It is also None if the sums of the earlier rows, which cannot
+    be taken again, have rounded away too much of the columns that would be replaced.
+    """
+    if not has_inexact_dependence(coordinates, [rows]):
+        return None
+    columns, vectors = coordinates.remainders(_NEARLY_DEPENDENT)
+    (new,) = rows.summed(_squared_scores, coordinates.centre, vectors)
+    old = ((vectors @ past_gram) * vectors).sum(axis=1)
+    reliable = new + old >= 10 * ROUNDING * (np.abs(vectors) @ np.sqrt(past_gram.diagonal())) ** 2
+    if not reliable.any():
+        return None
+    change = np.eye(len(past_gram))
+    change[:, columns[reliable]] = vectors[reliable].T
+    return change
 
 
 def has_inexact_dependence(coordinates: Coordinates, tasks: Sequence[Objective]) -> bool:
@@ -70,8 +88,7 @@ def basis_from_sums(plain: Coordinates, gradient: Floats) -> Floats | None:
 
 def rough_gram(plain: Coordinates, basis: Floats) -> Floats:
     """Return Σ zzᵀ from the `plain` sums, with each replaced column at least its rounding error."""
-    replaced = (basis != np.eye(len(basis))).any(axis=0)
-    floor = np.where(replaced, ROUNDING * (plain.magnitudes @ np.abs(basis)) ** 2, 0.0)
+    floor = np.where(replaced_columns(basis), ROUNDING * (plain.magnitudes @ np.abs(basis)) ** 2, 0)
     return np.asarray(basis.T @ plain.gram @ basis + np.diag(floor))
 
 

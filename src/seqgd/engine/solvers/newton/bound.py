@@ -115,23 +115,30 @@ def certify(
     if not (kappa * nu <= 0.5 and inflation <= _MAX_INFLATION):
         return None
     left_over = residual - Kronecker(hessian).times(step) - coordinates.penalised(step)
-    unresolved = _unresolved(coordinates, left_over)
-    return Certificate(2 * nu, _rounding(coordinates, w, inverse), unresolved, rho, inverse)
+    rounding = _rounding(coordinates, w, inverse)
+    unresolved = _unresolved(coordinates, w, left_over, rounding)
+    return Certificate(2 * nu, rounding, unresolved, rho, inverse)
 
 
-def _unresolved(coordinates: Coordinates, gradient: Floats) -> Floats:
-    """Return the null vectors along which the `gradient` is more than rounding error.
+def _unresolved(coordinates: Coordinates, w: Floats, gradient: Floats, rounding: float) -> Floats:
+    """Return the null vectors that may stand for a dependence which is not exact.
 
-    The data's own rounding is independent from row to row, but that of a long sum can add up.
+    Along such a vector the `gradient` is more than rounding error. Or else it combines columns that
+    are already at the limit of float64, as the higher powers of a year are, so that nothing shows.
     """
     if not len(null := coordinates.null):
         return null
-    plan = coordinates.plan
-    heaviest = math.sqrt(max(plan.rows) * max(1.0, sum(plan.masses) / sum(plan.rows)))
-    of_sums = coordinates.magnitudes * math.sqrt(sum(plan.masses))
-    of_data = coordinates.raw_magnitudes * min(heaviest, math.sqrt(sum(plan.masses)))
-    noise = np.abs(coordinates.unmixed(null)) @ (ROUNDING * of_sums + _EPSILON * of_data)
-    return np.asarray(null[(np.abs(gradient @ null.T) > noise).any(axis=0)])
+    plan, mass, sizes = coordinates.plan, sum(coordinates.plan.masses), coordinates.sizes
+    # The errors of a long sum can add up, whereas the data's own differ from row to row.
+    of_sums = ROUNDING * math.sqrt(mass) * coordinates.magnitudes
+    of_data = _EPSILON * math.sqrt(mass) * coordinates.raw_magnitudes
+    noise = np.abs(coordinates.unmixed(null)) @ (of_sums + of_data)
+    noise += 10 * _EPSILON * (np.abs(null) @ sizes) * (np.abs(w) @ sizes).max()
+    doubtful = (np.abs(gradient @ null.T) > noise).any(axis=0)
+    if rounding > Plan.tol:
+        strained = set(coordinates.nearly_dependent) - {plan.encoding.width}
+        doubtful |= [not strained.isdisjoint(coordinates.changed_terms(it[None])) for it in null]
+    return np.asarray(null[doubtful])
 
 
 def _rounding(coordinates: Coordinates, w: Floats, inverse: Floats) -> float:
@@ -142,6 +149,6 @@ def _rounding(coordinates: Coordinates, w: Floats, inverse: Floats) -> float:
     """
     if coordinates.basis is None:
         return 0.0
-    errors = _EPSILON * coordinates.magnitudes @ np.abs(coordinates.basis)
+    errors = _EPSILON / 2 * np.sqrt(coordinates.magnitudes**2 @ coordinates.basis**2)
     deviations = np.sqrt(inverse.diagonal()).reshape(w.shape)
     return float(np.linalg.norm(errors * (np.abs(w) + deviations)))

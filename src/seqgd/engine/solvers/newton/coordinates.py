@@ -12,6 +12,7 @@ vector added to every class. Of all the weights that differ only so, those of le
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import linalg
 
 from seqgd.data.moments import Moments
@@ -32,6 +33,11 @@ def centre_of(plan: Plan, moments: Moments) -> Floats:
     """Return what to subtract from each feature, given all the rows' moments. Mostly it is zero."""
     far = np.abs(moments.mean) > _FAR * moments.deviation
     return np.where(far & plan.intercept, moments.mean, 0.0)
+
+
+def replaced_columns(basis: Floats) -> NDArray[np.bool_]:
+    """Return whether the basis changes each column."""
+    return np.asarray((basis != np.eye(len(basis))).any(axis=0))
 
 
 class Coordinates:
@@ -127,6 +133,15 @@ class Coordinates:
         rounding += 1e-9 * np.outer(move_lengths, term_lengths)
         return tuple(np.flatnonzero((np.abs(moves @ terms) > rounding).any(axis=0)).tolist())
 
+    @cached_property
+    def nearly_dependent(self) -> tuple[int, ...]:
+        """The terms that take part in a replaced column which is small, but not zero."""
+        if self.basis is None:
+            return ()
+        replaced = replaced_columns(self.basis)
+        replaced[self._dependence[0]] = False
+        return self.changed_terms(np.eye(len(replaced))[replaced])
+
     def least_norm(self, w: Floats) -> Floats:
         """Return the shortest weights that give the same probabilities as `w`."""
         for _ in range(2 if len(self.null) else 0):  # The second pass removes the first's rounding.
@@ -196,7 +211,8 @@ class Coordinates:
         shares = linalg.solve_triangular(upper[:rank, :rank], upper[:rank, rank:]).T
         # A column takes no part if its share is below what the combination leaves unexplained.
         unexplained = cosines[left, left] - (upper[:rank, rank:] ** 2).sum(axis=0)
-        shares[shares**2 < np.maximum(unexplained, 1e-16)[:, None]] = 0.0
+        least = np.maximum(unexplained, 1e-16 + (self._noise / sizes / 10)[left] ** 2)
+        shares[shares**2 < least[:, None]] = 0.0
         vectors = np.zeros((len(left), len(cosines)))
         vectors[:, kept], vectors[np.arange(len(left)), left] = -shares, 1.0
         return left, vectors * (sizes[left, None] / sizes)
@@ -212,12 +228,16 @@ class Coordinates:
         return np.asarray(np.linalg.inv(self.basis))
 
     @cached_property
-    def _pivot_sizes(self) -> Floats:
-        """Sizes so large that a column counts as dependent if only rounding error is left of it."""
+    def _noise(self) -> Floats:
+        """The norm below which a working column may be only the basis's rounding error."""
         if self.basis is None:
-            return self.sizes
-        noise = ROUNDING * self.magnitudes @ np.abs(self.basis)
-        return np.maximum(self.sizes, noise / np.sqrt(_DEPENDENT))
+            return np.zeros(len(self.gram))
+        return np.asarray(ROUNDING * self.magnitudes @ np.abs(self.basis))
+
+    @cached_property
+    def _pivot_sizes(self) -> Floats:
+        """Sizes so large that a column counts as dependent if only `_noise` is left of it."""
+        return np.maximum(self.sizes, self._noise / np.sqrt(_DEPENDENT))
 
     @cached_property
     def _dependence(self) -> tuple[Ints, Floats]:
@@ -228,7 +248,12 @@ class Coordinates:
         """The matrix, columns × null vectors, that gives the combination of those nearest to w.
 
         Distance is between the plan's weights, or under a penalty between those that it covers.
+        With a basis those weights can be so large that spreading them over the dependent columns
+        would round the scores, so distance is then between the working columns' contributions.
         """
+        if self.basis is not None and self.plan.l2 == 0:
+            sizes = self._pivot_sizes
+            return np.asarray(sizes[:, None] * np.linalg.pinv(self.null * sizes))
         plain = self.trained(self.null)
         if self.plan.l2 > 0:
             plain[:, len(self.centre) :] = 0.0

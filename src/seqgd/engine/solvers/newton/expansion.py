@@ -122,6 +122,17 @@ class Expansion:
         """Return ∇Q(w)."""
         return self.gradient + times(self.terms(plan), w - self.anchor)
 
+    def rebased(self, change: Floats) -> Self:
+        """Return the same function for rows that are multiplied by the matrix `change`."""
+        blocks = np.kron(np.eye(len(self.hessian.columns) // len(change)), change)
+        return replace(
+            self,
+            anchor=np.linalg.solve(change, self.anchor.T).T,
+            gradient=self.gradient @ change,
+            hessian=Kronecker(blocks.T @ self.hessian.columns @ blocks, self.hessian.classes),
+            gram=change.T @ self.gram @ change,
+        )
+
     def damped(self, plan: Plan, w: Floats, loss: float, unit: float) -> Self:
         """Return the expansion with the damping that the task's true `loss` at w calls for.
 

@@ -58,9 +58,9 @@ def diagnose(coordinates: Coordinates, state: State, halted: bool, all_correct: 
     if certificate is None:
         return diagnosis
     if status is Status.ILL_CONDITIONED:
-        blamed = _nearly_dependent_terms(coordinates, certificate)
+        blamed = {*coordinates.changed_terms(certificate.unresolved), *coordinates.nearly_dependent}
         exact = tuple(term for term in dependent if term not in blamed)
-        return replace(diagnosis, dependent=exact, nearly_dependent=blamed)
+        return replace(diagnosis, dependent=exact, nearly_dependent=tuple(sorted(blamed)))
     # A run with a `tol` of 0 never counts as converged, but it may well be at the minimizer.
     if not meets(plan, certificate, plan.tol or Plan.tol):
         return diagnosis
@@ -141,15 +141,6 @@ def _estimable_terms(
         unbounded |= set(np.flatnonzero(arrays["groups"][0]).tolist())
     rank = plan.shape[1] - len(whole.null)
     return tuple(sorted(dependent - unbounded)), tuple(sorted(unbounded)), rank
-
-
-def _nearly_dependent_terms(coordinates: Coordinates, certificate: Certificate) -> tuple[int, ...]:
-    """Return the terms of the unresolved combinations, or else of the columns in the basis."""
-    directions = certificate.unresolved
-    if not len(directions) and coordinates.basis is not None:
-        identity = np.eye(len(coordinates.basis))
-        directions = identity[(coordinates.basis != identity).any(axis=0)]
-    return coordinates.changed_terms(directions)
 
 
 def _deviance(w: Floats, expansions: Sequence[Expansion]) -> float:

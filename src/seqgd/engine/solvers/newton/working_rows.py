@@ -7,7 +7,6 @@ import numpy as np
 
 from seqgd.engine.objectives.base import Measure, Objective, Sums, added
 from seqgd.engine.objectives.local import LocalObjective
-from seqgd.engine.objectives.small import SmallObjective
 from seqgd.engine.solvers.newton.groups import Groups
 from seqgd.utils.arrays import Floats, Matrix
 from seqgd.utils.blocks import chunks
@@ -61,8 +60,7 @@ def _summed(
 
     def over(X: Matrix, part: slice, centre: Floats) -> Sums:
         own = None if weights is None else weights[part]
-        rows = SmallObjective(X, piece.targets[part], piece.intercept, piece.outputs, own)
-        return function(rows, centre, *arguments)
+        return function(piece.with_rows(X, piece.targets[part], own), centre, *arguments)
 
     everything = slice(0, piece.rows)
     if basis is None:
@@ -81,4 +79,6 @@ def _in_basis(X: Matrix, centre: Floats, basis: Matrix) -> Matrix:
     if isinstance(X, np.ndarray):
         return np.ascontiguousarray(np.hstack([X - centre, ones]) @ basis[:, : len(centre)])
     centred = X - sparse.kron(np.ones((X.shape[0], 1)), centre[None], format="csr")
-    return sparse.csr_array(sparse.hstack([centred, ones], format="csr") @ basis[:, : len(centre)])
+    rows = sparse.csr_array(sparse.hstack([centred, ones], format="csr") @ basis[:, : len(centre)])
+    rows.sort_indices()  # The kernels rely on it, and SciPy's product does not keep the order.
+    return rows

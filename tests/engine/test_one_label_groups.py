@@ -1,0 +1,127 @@
+"""A level or 0/1 value with only one label has no estimate, and the other terms keep theirs."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from pooled import newton, prepared, problem, settled, statsmodels_fit, visits
+
+import seqgd
+from seqgd import SeqgdWarning
+from seqgd.engine.solvers.diagnosis import Status
+from seqgd.measures.coefficients import estimates
+from seqgd.model import Model
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def trial(level, label, classes=2):
+    """Return rows of three wards, of which the ward `level` has only this `label`."""
+    X, y = problem(0, classes, rows=300)
+    frame = pd.DataFrame({"age": 60 + X[:, 0], "dose": X[:, 1]})
+    frame["ward"] = np.array(["a", "b", "c"])[np.digitize(X[:, 2], [-0.5, 0.5])]
+    return frame, np.where(frame["ward"] == level, label, y)
+
+
+def tasks_of(frame, y, **options):
+    return seqgd.Tasks.split(
+        frame, y, split_rows=3, categorical=["ward"], reference="first", **options
+    )
+
+
+def remaining_fit(frame, y, level):
+    kept = (frame["ward"] != level).to_numpy()
+    design = pd.get_dummies(frame[kept], drop_first=True, dtype=float).to_numpy()
+    return statsmodels_fit(design, y[kept])
+
+
+@pytest.mark.parametrize("from_sums", [False, True])
+@pytest.mark.parametrize(
+    ("level", "label", "classes", "scale", "unbounded"),
+    [
+        ("c", 0, 2, "none", ["ward=c"]),
+        ("b", 1, 2, "whiten", ["ward=b"]),
+        ("b", 2, 3, "standard", ["ward=b"]),
+        ("a", 0, 2, "standard", ["ward=b", "ward=c", "(intercept)"]),
+        ("a", 1, 3, "none", ["ward=b", "ward=c", "(intercept)"]),
+    ],
+)
+def test_the_other_terms_are_those_of_the_remaining_rows(
+    level, label, classes, scale, unbounded, from_sums
+):
+    frame, y = trial(level, label, classes)
+    solver, state, objectives = prepared(tasks_of(frame, y), from_sums=from_sums, scale=scale)
+    state = settled(solver, state, objectives)
+    table = estimates(solver.plan, state)
+    assert table.diagnosis.converged
+    assert table.diagnosis.parameters == 5 * (classes - 1)
+    assert {row["term"] for row in table.rows() if row["coef"] is None} == set(unbounded)
+    assert {row["term"] for row in table.rows() if row["std_error"] is None} == set(unbounded)
+    assert f"Every row with 'ward={level}' has the label {label}." in " ".join(table.notes)
+
+    coef, errors = remaining_fit(frame, y, level)
+    found = np.array(table.columns["std_error"], float).reshape(len(coef), -1)
+    assert table.values[:, :2] == pytest.approx(coef[:, :2], abs=1e-6)
+    assert found[:, :2] == pytest.approx(errors[:, :2], rel=1e-4)
+    inside = frame[frame["ward"] == level]
+    assert Model(solver.plan, state.weights).predict_proba(inside)[:, label].min() > 1 - 1e-12
+    loss = sum(task.measure(state.weights).loss for task in objectives)
+    assert table.diagnosis.deviance == pytest.approx(2 * loss)
+
+
+@pytest.mark.parametrize("value", [0, 1])
+def test_a_run_names_either_value_of_a_column_and_its_interactions_have_no_estimate(
+    value, tmp_path
+):
+    X, y = problem(1)
+    inside = np.arange(len(y)) % 10 == 0
+    y[inside], X[inside, 0] = 1, X[inside, 0] * 1000  # These rows are in other units, too.
+    frame = pd.DataFrame({"x": X[:, 0], "flag": inside == value, "both": inside * X[:, 1]})
+    with pytest.warns(SeqgdWarning, match=f"'flag={value}'.*no finite estimate for 'flag', 'both'"):
+        newton(seqgd.Tasks.split(frame.astype(float), y, split_rows=2), out=tmp_path / "run")
+    run = seqgd.load(tmp_path / "run")
+    fit = sm.Logit(y[~inside], sm.add_constant(X[~inside, 0])).fit(disp=0)
+    assert run.to_dict()["stop_reason"] == "converged"
+    assert run.coefficients["std_error"][0] == pytest.approx(fit.bse[1])
+    assert run.to_dict()["loss"] == pytest.approx(-fit.llf)
+    assert run.to_dict()["aic"] == pytest.approx(-2 * fit.llf + 2 * 4)
+
+
+def test_a_column_that_gives_every_label_is_still_separation():
+    X, y = problem(2)
+    with pytest.warns(SeqgdWarning, match="data are separated"):
+        run = newton(seqgd.Tasks.split(np.c_[X, y], y, split_rows=2))
+    assert (run.to_dict()["stop_reason"], run.to_dict()["accuracy"]) == ("horizon", 1)
+
+
+def test_a_penalty_leaves_every_row_in():
+    run = newton(tasks_of(*trial("c", 0)), l2=1)
+    assert run.coefficients["coef"].null_count() == 0
+
+
+def test_new_rows_can_bring_the_other_label():
+    frame, y = trial("c", 0)
+    solver, state, objectives = prepared(tasks_of(frame, y), from_sums=True)
+    state = settled(solver, state, objectives)
+    y[np.flatnonzero(frame["ward"] == "c")[-3:]] = 1
+    *_, objectives = prepared(tasks_of(frame, y))
+    state = settled(solver, solver.renewed(state, objectives[2], 2), objectives)
+    coef, errors = remaining_fit(frame, y, None)
+    assert solver.diagnose(state).groups == ()
+    assert state.weights == pytest.approx(coef, rel=1e-6)
+    assert np.sqrt(solver.diagnose(state).covariance.diagonal()) == pytest.approx(errors[0], 1e-4)
+
+
+def test_a_group_that_the_sums_only_seem_to_show_is_given_up_in_a_merge():
+    """One row of the other label has too little weight to show in the sums."""
+    frame, y = trial("c", 0)
+    odd = np.flatnonzero(frame["ward"] == "c")[-1]
+    y[odd], counts = 1, np.where(np.arange(len(y)) == odd, 1e-9, 1.0)
+    solver, state, objectives = prepared(tasks_of(frame, y, weights=counts), from_sums=True)
+    for rounds in range(1, 15):
+        copies = [next(visits(solver, state, objectives, [site])) for site in range(3)]
+        parts = [solver.contribution(copy, site) for site, copy in enumerate(copies)]
+        state = solver.merged(state, parts, [rounds] * 3)
+        assert solver.diagnose(state).groups == ()
+    assert state.arrays["gram"][-1, -1] == pytest.approx(counts.sum())
+    assert solver.diagnose(state).status is not Status.ILL_CONDITIONED
