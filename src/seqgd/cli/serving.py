@@ -123,7 +123,9 @@ def _true_failure(
         with suppress(InputError), warnings.catch_warnings(action="ignore"):
             read_unlabelled(file, replace(options, unknown="mean"), encoding.at_site(None))
             return error
-    messages = list(dict.fromkeys(map(str, failures.values())))
+    # The last attempt forgets the label's column, and then only says that the default is missing.
+    label = next(iter(failures)).label
+    messages = list(dict.fromkeys(str(it) for key, it in failures.items() if key.label == label))
     if len(messages) == 1:
         return InputError(messages[0])
     return InputError(

@@ -20,6 +20,7 @@ from seqgd.relay.tables import settings_table, site_table
 from seqgd.report.coefficients import (
     Coefficients,
     coefficient_table,
+    condensed,
     models_table,
     odds_ratio_table,
     term_test_table,
@@ -92,6 +93,7 @@ def write_page(path: Path, reword: Reword = str) -> Path:
         progress=Progress.of(relay),
         sections=sections,
         side_by_side=side_by_side,
+        cut_short=any(len(condensed(it.rows, it.encoding)) > _MOST_SIDE_BY_SIDE for it in sections),
         fit=fit,
         sites=site_table(relay),
         methods=_methods(relay, sections),
