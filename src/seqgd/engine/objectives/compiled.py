@@ -30,9 +30,12 @@ class CompiledObjective(LocalObjective):
     def gram(self, factors: Floats) -> Floats:
         if self.dense:
             return self._dense_gram(factors, np.empty(0)) if self._narrow else super().gram(factors)
-        lower = np.zeros((self.X.shape[1] + 1,) * 2)
-        gram.add_sparse(*self._csr(slice(0, self.rows)), read_only(factors), lower)
-        return self._mirrored(lower)
+        half, size = np.zeros((self.X.shape[1] + 1,) * 2), self.X.shape[1] + self.intercept
+        gram.add_sparse(*self._csr(slice(0, self.rows)), read_only(factors), half)
+        # Each pair of columns was added on one side of the diagonal, whichever came first in a row.
+        whole = half[:size, :size] + half[:size, :size].T
+        np.fill_diagonal(whole, half.diagonal()[:size])
+        return whole
 
     def hessian(self, w: Floats) -> Floats:
         if self.dense and self._narrow:
@@ -50,10 +53,6 @@ class CompiledObjective(LocalObjective):
         gram.add_dense(
             self.X, read_only(factors), read_only(w), scratch, np.empty(_GRAM_ROWS), lower
         )
-        return self._mirrored(lower)
-
-    def _mirrored(self, lower: Floats) -> Floats:
-        """Return the symmetric matrix of which a kernel has summed the `lower` triangle."""
         size = self.X.shape[1] + self.intercept
         lower = lower[:size, :size]
         return np.where(np.tri(size, dtype=bool), lower, lower.T)

@@ -27,6 +27,12 @@ _LAST_DECREMENT = 1e-16
 _STAGE_TOLERANCE = 1e-4
 """With several tasks, a stage also ends once the decrement falls to this fraction of its first
 value, because the other tasks will move the weights anyway."""
+_NEGLIGIBLE = 0.01
+"""With several tasks, a step whose decrement is below this fraction of the stage's goal is not
+worth a pass over the rows. The stored gradient lets the next stage take it."""
+_SLOWEST_RATE, _SLOWEST_RATE_ALONE = 0.3, 0.01
+"""A new Hessian is taken if a step leaves more than this fraction of the decrement. A stage on the
+only task has to go all the way to the optimum, so it is stricter."""
 _MAX_HALVINGS = 60
 """The line search gives up after halving a step this many times."""
 
@@ -96,37 +102,52 @@ class Stage:
     def _newton_steps(self, here: Point, stale: Sequence[Kronecker], steps: int) -> Iterator[Point]:
         """Take Newton steps, beginning with the task's `stale` Hessian from its last visit.
 
-        A Hessian costs many gradients, so one is kept for as long as the steps converge fast.
+        A Hessian costs many gradients, so one is kept, with BFGS's corrections, for as long as the
+        steps converge fast enough to reach the stage's goal.
+
         After a step that was far too long, the next adds the curvature that it met, as a share of
         H(0) (Levenberg). Otherwise directions without curvature would crowd out all the others.
         """
-        coordinates, plan = self.coordinates, self.coordinates.plan
-        others, goal = [term.columns for term in self.others], _LAST_DECREMENT * self.unit
-        lower = coordinates.safe_factor(total([*others, *(term.dense() for term in stale)]))
-        last_decrement, damping = np.inf, 0.0
+        alone = len(self.coordinates.plan.tasks) == 1
+        slowest_rate = _SLOWEST_RATE_ALONE if alone else _SLOWEST_RATE
+        inverse = self._inverse_hessian(stale)
+        goal, last_decrement, length, damping = _LAST_DECREMENT * self.unit, np.inf, 1.0, 0.0
         for steps_left in range(steps, 0, -1):
-            step = -coordinates.solve(lower, here.gradient)
+            step = inverse.step(here.gradient)
             decrement = -float(np.vdot(here.gradient, step))
-            if steps_left == steps and len(plan.tasks) > 1:
+            if steps_left == steps and not alone:
                 goal = max(goal, _STAGE_TOLERANCE * min(decrement, 100 * self.unit))
+            elif not alone and decrement <= _NEGLIGIBLE * goal:
+                return
             rate = min(abs(decrement) / last_decrement, 1.0)
-            too_slow = rate > 0.01 or decrement * rate**steps_left > goal
-            if decrement > goal and (too_slow or damping > 0):
-                terms = [hessian_at(here.w, self.objective, plan, coordinates.centre).columns]
-                if damping > 0:
-                    terms.append(hessian_at_zero(plan, coordinates.gram, damping).dense())
-                lower = coordinates.safe_factor(total([*others, *terms]))
-                step = -coordinates.solve(lower, here.gradient)
+            too_slow = rate > slowest_rate or decrement * rate**steps_left > goal
+            if decrement > goal and (too_slow or length < 1 or damping > 0):
+                inverse = self._inverse_hessian(self._fresh_terms(here.w, damping))
+                step = inverse.step(here.gradient)
                 decrement = -float(np.vdot(here.gradient, step))
-            here, length = self._line_search(here, step)
+            before, (here, length) = here, self._line_search(here, step)
             yield here
             if length == 0 or not decrement > goal:
                 return
             last_decrement = decrement
             if length < 0.1:
-                damping = decrement / (length * coordinates.size(step))
+                damping = decrement / (length * self.coordinates.size(step))
             elif length == 1:
                 damping = damping / 100 if damping > 1e-20 else 0.0
+                inverse.update(here.w - before.w, here.gradient - before.gradient)
+
+    def _fresh_terms(self, w: Floats, damping: float) -> list[Kronecker]:
+        """Return the task's Hessian at w, and `damping` times the pooled Hessian at zero."""
+        coordinates, plan = self.coordinates, self.coordinates.plan
+        terms = [hessian_at(w, self.objective, plan, coordinates.centre)]
+        if damping > 0:
+            terms.append(hessian_at_zero(plan, coordinates.gram, damping))
+        return terms
+
+    def _inverse_hessian(self, own: Sequence[Kronecker]) -> InverseHessian:
+        """Factor the Hessian of f, given the terms that stand for the task's `own` part of it."""
+        lower = self.coordinates.safe_factor(total(term.dense() for term in (*self.others, *own)))
+        return InverseHessian(partial(self.coordinates.solve, lower))
 
     def _lbfgs_steps(self, here: Point, stale: Sequence[Kronecker], steps: int) -> Iterator[Point]:
         """Take L-BFGS steps, for the Kronecker form, whose Hessians cannot be added and inverted.
