@@ -1,4 +1,4 @@
-"""What is worked out after a run, from its records and its rows. It is saved with the run."""
+"""Findings are worked out after a run, from its records and its rows, and are saved with it."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,17 +13,17 @@ from seqgd.utils.arrays import Floats
 
 @dataclass(frozen=True, eq=False)
 class Findings:
-    """Without an `analysis`, `skipped` says why not."""
+    """These are the advice, analysis and verdicts. Without an `analysis`, `skipped` says why."""
 
     advice: tuple[str, ...] = ()
     skipped: str | None = None
     analysis: Analysis | None = None
     verdicts: tuple[Verdict, ...] = ()
     bounds: Floats | None = None
-    """Rows of a cycle, and the lower and the upper bound on its forgetting."""
+    """Each row holds a cycle, and the lower and the upper bound on its forgetting."""
     points: Floats | None = None
-    """With at most two features, a sample to draw: rows of a task's index, a label and the
-    features. The label is ±1; past two classes, the class's index."""
+    """With at most two features, this is a sample to draw. Each row holds a task's index, a
+    label and the features. The label is ±1, or past two classes the class's index."""
 
     def __post_init__(self) -> None:
         if self.bounds is not None:  # JSON does not keep the shape of an empty table.
@@ -31,12 +31,12 @@ class Findings:
 
     @classmethod
     def absent(cls, outcome: Outcome) -> "Findings":
-        """Of a run whose rows are not at hand, or that did not finish."""
+        """Return the findings of a run whose rows are not at hand, or that did not finish."""
         finished = outcome.status == "finished"
         return cls(skipped="the run was saved without it" if finished else "the run did not finish")
 
     def columns(self, outcome: Outcome) -> dict[str, Floats]:
-        """What the analysis adds to the history."""
+        """Return the columns that the analysis adds to the history."""
         if self.analysis is None:
             return {}
         records = outcome.records
@@ -53,12 +53,12 @@ class Findings:
 
 
 class Spreads(NamedTuple):
-    """For each record, how far the seed's own run is expected to be, as a root mean square."""
+    """These say how far the seed's own run is from each record, as a root mean square."""
 
     weights: Floats
-    """The distance between the weights."""
+    """This is the distance between the weights."""
     loss: Floats
-    """The difference between the losses, as a fraction of the recorded loss."""
+    """This is the difference between the losses, as a fraction of the recorded loss."""
 
 
 def on_mean_path(outcome: Outcome) -> bool:

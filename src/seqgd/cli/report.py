@@ -1,4 +1,4 @@
-"""`seqgd report` and `reproduce`."""
+"""This module holds the commands `seqgd report` and `seqgd reproduce`."""
 
 from __future__ import annotations
 
@@ -36,7 +36,11 @@ def report(
         bool, typer.Option("--overwrite", help="Replace files of the same names in --figures.")
     ] = False,
 ) -> None:
-    """Draw a saved run, sweep or relay as one HTML page."""
+    """Draw a saved run, sweep or relay as one HTML page.
+
+    The page needs no network, and is drawn without the data. It is report.html in the folder of a
+    run or a sweep, and stands beside a relay file with the suffix .html.
+    """
     from seqgd.report.gallery import export_figures
 
     if figures is None and kind is not None:
@@ -51,7 +55,7 @@ def report(
 
 
 def _drawers(path: Path) -> tuple[Callable[[Path], Figures], Callable[[Path, Reword], Path]]:
-    """What gives the figures, and what writes the page, of a relay, a sweep or a run."""
+    """Return the functions that give the figures and write the page of a relay, sweep or run."""
     if os.path.isfile(path):  # noqa: PTH113 (Path.is_file may raise)
         from seqgd.relay import page as relay
 
@@ -72,7 +76,11 @@ def reproduce(
     overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
-    """Run, draw and check every result of the paper. Exits with 1 if a check fails."""
+    """Run, draw and check every result of the paper.
+
+    It makes its own tasks. Each check is a measured number and the range that seqgd requires of it.
+    The exit status is 1 if a check fails.
+    """
     from seqgd.reproduce.page import write_reproduction
 
     with progress("Reproducing", estimate=False) as monitor:

@@ -1,4 +1,4 @@
-"""`seqgd sweep`."""
+"""This module holds the command `seqgd sweep`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -26,7 +26,11 @@ def sweep(
     ] = False,
     json: Json = False,
 ) -> None:
-    """Train a grid of runs. Running it again finishes only what is missing."""
+    """Train a grid of runs. Running it again finishes only what is missing.
+
+    The exit status is 0 if any cell finished. Otherwise it is 1 if any diverged, and 2 if all
+    failed. With --json it prints the counts cells, finished, diverged, failed and reused.
+    """
     from seqgd.measures.cells import TABLE, last_rows
     from seqgd.store.folder import REPORT
     from seqgd.sweeps.page import medians, tally

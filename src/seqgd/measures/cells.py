@@ -1,4 +1,4 @@
-"""Reading a sweep's table, which has a row for each record of each cell."""
+"""This module reads a sweep's table, which has a row for each record of each cell."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,7 +17,7 @@ MEASURES = {
     "accuracy": "accuracy",
     "test_accuracy": "test accuracy",
 }
-"""Those that a summary shows, with their names for people."""
+"""A summary shows these measures, under these names."""
 
 
 def read_table(folder: Path) -> pl.DataFrame:
@@ -32,12 +32,12 @@ def read_table(folder: Path) -> pl.DataFrame:
 
 
 def axes_of(table: pl.DataFrame) -> list[str]:
-    """The axes' columns stand between these two."""
+    """Return the columns of the axes, which stand between `cell` and `status`."""
     return table.columns[table.columns.index("cell") + 1 : table.columns.index("status")]
 
 
 def last_rows(table: pl.DataFrame) -> pl.DataFrame:
-    """A row for each cell: the end of its run."""
+    """Return the last row of each cell, which is the end of its run."""
     return table.unique("cell", keep="last", maintain_order=True)
 
 

@@ -1,4 +1,4 @@
-"""Records as the two Polars frames that users see and the run folder keeps, and back."""
+"""This module converts records to and from the two Polars frames that users see and save."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _BY_TASK = ("loss", "accuracy", "test_accuracy")
 
 
 def joint_measures(records: Records, plan: Plan) -> dict[str, Floats]:
-    """The measures of all tasks together, for each record."""
+    """Return the measures of all tasks together, for each record."""
     correct = records["task_accuracy"] * plan.masses
     correct = np.rint(correct) if plan.weighted_rows is None else correct
     with np.errstate(over="ignore", invalid="ignore"):
@@ -35,7 +35,7 @@ def joint_measures(records: Records, plan: Plan) -> dict[str, Floats]:
 
 
 def history_frame(records: Records, plan: Plan, extra: Mapping[str, Floats]) -> pl.DataFrame:
-    """A row a record. `extra` holds the columns that the analysis adds."""
+    """Return a frame with a row for each record. `extra` holds the analysis's columns."""
     import polars as pl
 
     require_polars()
@@ -56,7 +56,7 @@ def history_frame(records: Records, plan: Plan, extra: Mapping[str, Floats]) -> 
 
 
 def task_frame(records: Records, plan: Plan) -> pl.DataFrame:
-    """A row for each record and task."""
+    """Return a frame with a row for each record and task."""
     import polars as pl
 
     require_polars()
@@ -68,7 +68,7 @@ def task_frame(records: Records, plan: Plan) -> pl.DataFrame:
 
 
 def records_of(history: pl.DataFrame, task_history: pl.DataFrame, plan: Plan) -> Records:
-    """The records that made these frames."""
+    """Return the records from which these frames were made."""
     records = np.zeros(len(history), record_type(plan, "cycle_start_weights" in history.columns))
 
     def fill(field: str, frame: pl.DataFrame, column: str) -> None:

@@ -1,4 +1,4 @@
-"""What the theory says of some tasks, and whether a run bears it out. Nothing here trains.
+"""This package analyses tasks, and judges whether a run bears the theory out. It never trains.
 
 Every run imports `results`, `spec` and `trajectory`, so those three import no solver.
 """

@@ -1,4 +1,4 @@
-"""Everything that the theory says of some tasks before they are trained."""
+"""This module gathers all that the theory says of some tasks before they are trained."""
 
 import math
 from dataclasses import replace
@@ -28,7 +28,7 @@ from seqgd.utils.arrays import Floats
 from seqgd.utils.threads import serial_blas
 
 MAX_OWN_WEIGHTS = 2_000_000
-"""Tasks × columns, past which the tasks' own max-margin weights are left out."""
+"""The tasks' own max-margin weights are left out if they would hold more entries than this."""
 
 
 def analyze(problem: Problem, spec: TrainingSpec, asked: bool = True) -> Analysis:
@@ -52,7 +52,7 @@ def analyze(problem: Problem, spec: TrainingSpec, asked: bool = True) -> Analysi
         alignment=problem.alignment,
     )
     if len(problem.names) > MAX_PAIRED_TASKS:
-        analysis = _noting(analysis, f"No tables of pairs past {MAX_PAIRED_TASKS} tasks.")
+        analysis = _with_note(analysis, f"No tables of pairs past {MAX_PAIRED_TASKS} tasks.")
     with serial_blas():
         if finding.regime == SEPARABLE:
             analysis = _with_linf_margin(_separable(analysis, problem, spec), problem, asked)
@@ -65,14 +65,14 @@ def analyze(problem: Problem, spec: TrainingSpec, asked: bool = True) -> Analysi
     return replace(analysis, summary=summarize(analysis, problem, spec))
 
 
-def _noting(analysis: Analysis, note: str) -> Analysis:
+def _with_note(analysis: Analysis, note: str) -> Analysis:
     return replace(analysis, notes=(*analysis.notes, note))
 
 
 def _separable(analysis: Analysis, problem: Problem, spec: TrainingSpec) -> Analysis:
     found, tasks = problem.finding.max_margin, len(problem.names)
     if found is None:
-        return _noting(analysis, f"No margin: {step_sizes.NO_MAX_MARGIN}.")
+        return _with_note(analysis, f"No margin: {step_sizes.NO_MAX_MARGIN}.")
     margin = 1 / norm(found.weights)
     analysis = replace(analysis, margin=margin, max_margin_weights=problem.shaped(found.weights))
     if spec.loss.smooth and spec.steps is not None and not (spec.departure or spec.extension):
@@ -90,13 +90,16 @@ def _with_linf_margin(analysis: Analysis, problem: Problem, asked: bool) -> Anal
     try:
         return replace(analysis, margin_linf=problem.linf_margin(max_work))
     except Undecided as reason:
-        return _noting(analysis, f"No ℓ∞ margin: {reason}.")
+        return _with_note(analysis, f"No ℓ∞ margin: {reason}.")
 
 
 def _each_task_alone(analysis: Analysis, problem: Problem, joint: Projection) -> Analysis:
+    """Add each task's own max-margin weights, and their angles to the joint ones."""
     shape = (len(problem.names), problem.rows.width)
     if shape[0] * shape[1] > MAX_OWN_WEIGHTS:
-        return _noting(analysis, "No max-margin weights for each task: there are too many entries.")
+        return _with_note(
+            analysis, "No max-margin weights for each task: there are too many entries."
+        )
     own = np.full(shape, np.nan)
     for task, rows in enumerate(problem.rows.parts()):
         ones = np.ones(rows.count)
@@ -106,7 +109,7 @@ def _each_task_alone(analysis: Analysis, problem: Problem, joint: Projection) ->
             own[task] = found.weights
         except Undecided as reason:
             name = problem.names[task]
-            analysis = _noting(analysis, f"No max-margin weights for task {name!r}: {reason}.")
+            analysis = _with_note(analysis, f"No max-margin weights for task {name!r}: {reason}.")
     own_angles = angles(own, joint.weights)
     return replace(analysis, own_max_margin_weights=problem.shaped(own), own_angles=own_angles)
 
@@ -114,11 +117,12 @@ def _each_task_alone(analysis: Analysis, problem: Problem, joint: Projection) ->
 def _late_training(
     analysis: Analysis, problem: Problem, spec: TrainingSpec, found: Projection
 ) -> Analysis:
+    """Add the support vectors, their multipliers, and the forecasts that follow from them."""
     visits = spec.visits(len(problem.names))
     try:
         support = find_support(problem.rows, found, np.maximum(visits, 1.0))
     except Undecided as reason:
-        return _noting(analysis, f"No multipliers or forecast: {reason}.")
+        return _with_note(analysis, f"No multipliers or forecast: {reason}.")
     multipliers = np.zeros(problem.rows.count)
     multipliers[support.index] = support.multipliers
     paired = len(visits) <= MAX_PAIRED_TASKS
@@ -130,16 +134,21 @@ def _late_training(
         late_interaction=dense(support.pulls @ support.pulls.T) if paired else None,
     )
     if not visits.all():
-        return _noting(analysis, "No forecast: the order leaves out a task.")
+        return _with_note(analysis, "No forecast: the order leaves out a task.")
     if spec.damping >= 2:
-        return _noting(analysis, "No forecast: `step_size` × `proximal` is 2 or more, so unstable.")
+        return _with_note(
+            analysis, "No forecast: `step_size` × `proximal` is 2 or more, so unstable."
+        )
     if not spec.has_forecasts:
         return analysis
     return replace(analysis, forecast=_forecast(problem, spec, support, found.weights))
 
 
 def _forecast(problem: Problem, spec: TrainingSpec, support: Support, weights: Floats) -> Forecast:
-    """J·L → Σ (α_i / r_m) / h and J²·F → (Σ ‖v_m‖² / r_m − ‖ŵ‖²) / (2Th), with h = ηK.
+    """Forecast the limits of J·L and J²·F.
+
+    With h = ηK, they are Σ (α_i / r_m) / h and (Σ ‖v_m‖² / r_m − ‖ŵ‖²) / (2Th), where task m has
+    r_m of a cycle's T stages.
 
     In random order a later stage of the cycle pulls by ŵ/M on average, whatever came before it.
     """
@@ -157,7 +166,7 @@ def _non_separable(analysis: Analysis, problem: Problem, spec: TrainingSpec) -> 
     try:
         minimum = problem.minimum(spec.loss)
     except Undecided as reason:
-        return _noting(analysis, f"No minimizer: {reason}.")
+        return _with_note(analysis, f"No minimizer: {reason}.")
     analysis = replace(
         analysis,
         minimizer=problem.shaped(minimum.weights),
@@ -171,7 +180,7 @@ def _non_separable(analysis: Analysis, problem: Problem, spec: TrainingSpec) -> 
         try:
             analysis = replace(analysis, limit_cycle=forecast_limit_cycle(problem, spec))
         except Undecided as reason:
-            analysis = _noting(analysis, f"No forecast of the limit cycle: {reason}.")
+            analysis = _with_note(analysis, f"No forecast of the limit cycle: {reason}.")
     if not spec.loss.smooth or problem.masses is not None:
         return analysis
     smoothness, heterogeneity = step_sizes.smoothness_and_heterogeneity(problem, spec.loss)
@@ -196,7 +205,7 @@ def _partly_separable(analysis: Analysis, problem: Problem) -> Analysis:
     try:
         direction = drift_direction(problem.rows, separable, partition.growing)
     except Undecided as reason:
-        return _noting(analysis, f"No drift direction: {reason}.")
+        return _with_note(analysis, f"No drift direction: {reason}.")
     return replace(analysis, drift_direction=problem.shaped(direction))
 
 
@@ -204,5 +213,5 @@ def _penalized(analysis: Analysis, problem: Problem, spec: TrainingSpec) -> Anal
     try:
         weights = problem.penalized_minimizer(spec.loss, spec.l2)
     except Undecided as reason:
-        return _noting(analysis, f"The penalised minimizer is not known: {reason}.")
+        return _with_note(analysis, f"The penalised minimizer is not known: {reason}.")
     return replace(analysis, penalized_minimizer=problem.shaped(weights))

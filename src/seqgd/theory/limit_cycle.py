@@ -1,4 +1,4 @@
-"""The cycle that a small constant step settles on when the tasks are not separable.
+"""This module forecasts the cycle that a small constant step settles on beside w⋆.
 
 Let g_m and H_m be task m's gradient and Hessian at w⋆, in the order of the cycle. To second order
 in h = ηK, a stage from w⋆ + e moves by −h g_m − h H_m e + κh² H_m g_m, with κ = (1 − 1/K)/2. The
@@ -15,11 +15,12 @@ from seqgd.theory.rows import Undecided
 from seqgd.theory.spec import TrainingSpec
 
 MAX_STIFFNESS = 0.1
-"""Of h · λ_max(H). Past it, the terms of second order are no longer small."""
+"""There is no forecast if h · λ_max(H) passes this, since second-order terms are no longer
+small."""
 
 
 def forecast_limit_cycle(problem: Problem, spec: TrainingSpec) -> LimitCycle:
-    """For a cyclic order. Raises `Undecided` if the step is too large for a forecast."""
+    """Forecast the limit cycle in cyclic order. Raise `Undecided` if the step is too large."""
     minimum, joint, step = problem.minimum(spec.loss), problem.joint(spec.loss), spec.stage_step
     if (stiffness := step * minimum.largest_curvature) > MAX_STIFFNESS:
         raise Undecided(
@@ -41,7 +42,7 @@ def forecast_limit_cycle(problem: Problem, spec: TrainingSpec) -> LimitCycle:
 
 
 def _lag(spec: TrainingSpec) -> float:
-    """κ: how far into its own displacement a stage takes its gradients, on average."""
+    """Return κ, the mean fraction of its displacement at which a stage takes its gradients."""
     assert spec.steps is not None
     assert spec.step_size is not None
     steps, step = spec.steps, spec.stage_step

@@ -1,4 +1,4 @@
-"""The ℓ∞ margin of separable rows: the largest t with Z w ≥ t for some w with ‖w‖∞ ≤ 1.
+"""The ℓ∞ margin of separable rows is the largest t with Z w ≥ t for some w with ‖w‖∞ ≤ 1.
 
 This is a linear program, in which few rows matter. So the solver first gets the rows nearest to
 the ℓ2 max-margin boundary, and then those that its answer leaves below t, until there are none.
@@ -11,13 +11,13 @@ from seqgd.theory.rows import SignedRows, Undecided, norm
 from seqgd.utils.arrays import Floats, Matrix
 
 MAX_WORK = 2e9
-"""The limit on `_work`, summed over the programs that are solved."""
+"""The search gives up once `_work`, summed over its programs, passes this limit."""
 MAX_UNASKED_WORK = 4e6
-"""The same limit for a run that did not ask for the analysis, and must not be kept waiting."""
+"""This lower limit is for a run that did not ask for the analysis, and must not wait for it."""
 
 _MIN_ROWS = 100
 _TOLERANCE = 1e-7
-"""The largest relative gap that is accepted between the lower and the upper bound on the margin."""
+"""The lower and the upper bound on the margin must agree to within this fraction."""
 
 
 def find_linf_margin(rows: SignedRows, max_margin: Floats, max_work: float) -> float:

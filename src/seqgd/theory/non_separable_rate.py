@@ -1,4 +1,4 @@
-"""The claim that ‖w − w⋆‖² = O(ln²J / J²) at the step for the horizon, judged on a finite run.
+"""This module judges the claim that ‖w − w⋆‖² = O(ln²J / J²) at the step for the horizon.
 
 After J cycles of any short step, ‖w − w⋆‖² ≤ e^(−ηKμJ/c) ‖w₀ − w⋆‖² + 4η²K²B²V⋆/μ: a contraction
 at the paper's rate, plus 16 times the most that the square of a limit cycle's offset can be, to
@@ -13,14 +13,15 @@ from seqgd.theory.results import CONSISTENT, NOT_APPLICABLE, TOO_EARLY, VIOLATED
 from seqgd.theory.rows import norm
 from seqgd.theory.spec import TrainingSpec
 from seqgd.theory.step_sizes import HORIZON_CONSTANT
-from seqgd.theory.trajectory import Outcome, Trajectory, squared_distances
+from seqgd.theory.trajectory import Judgement, Trajectory, squared_distances
 from seqgd.theory.wording import printed_step_shortfall
 
 _NEAR = 0.25
-"""Of σ²‖w − w⋆‖². Within it the curvature is above 0.6 μ."""
+"""The weights count as near w⋆ while σ²‖w − w⋆‖² is below this. The curvature is then over 0.6
+μ."""
 
 
-def non_separable_rate(analysis: Analysis, spec: TrainingSpec, run: Trajectory) -> Outcome:
+def non_separable_rate(analysis: Analysis, spec: TrainingSpec, run: Trajectory) -> Judgement:
     target, mu = analysis.nearest_minimizer, analysis.mu
     if target is None or mu is None:
         return NOT_APPLICABLE, "There is no minimizer with a known μ to compare with.", {}
@@ -71,6 +72,7 @@ def non_separable_rate(analysis: Analysis, spec: TrainingSpec, run: Trajectory) 
 
 
 def _squared_offset(analysis: Analysis, stage_step: float) -> float:
+    """Return 4h²B²V⋆/μ for the stage step h, which bounds the limit cycle's squared offset."""
     assert analysis.mu is not None
     reach = np.float64(stage_step) * (analysis.smoothness or 0.0)
     return float(4 * reach**2 * (analysis.heterogeneity or 0.0) / analysis.mu)

@@ -1,4 +1,4 @@
-"""The tasks as the theory takes them. Each costly result about them is found once."""
+"""A `Problem` holds the tasks as the theory takes them, and finds each costly result once."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ from seqgd.utils.threads import serial_blas
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Tasks in the coordinates that are trained. Weights are flat, class after class.
+    """These are tasks in the coordinates that are trained. Weights are flat, class after class.
 
     `matrices` are unsigned and lack the intercept's column, which is last in a class's weights.
     `labels` are positive for the class +1 and not for −1; past two classes, indices of `classes`.
@@ -42,15 +42,15 @@ class Problem:
     intercept: bool
     classes: tuple[object, ...] = (-1, 1)
     masses: Sequence[Floats] | None = None
-    """The weight of each row, if they have any. Rows of weight zero do not count."""
+    """These are the weights of the rows, if they have any. Rows of weight zero do not count."""
     features: Callable[[], Sequence[str]] | None = None
-    """Gives the columns' names, if each column stands for one feature."""
+    """This function gives the columns' names, if each column stands for one feature."""
     _minima: dict[str, Minimum] = field(default_factory=dict, init=False, repr=False)
     _linf_margins: dict[float, float | str] = field(default_factory=dict, init=False, repr=False)
-    """For each limit on the work, the ℓ∞ margin or the reason why it was not found."""
+    """For each limit on the work, this holds the ℓ∞ margin or the reason why there is none."""
 
     def only(self, tasks: Sequence[int]) -> Problem:
-        """Some of the tasks, by ascending index."""
+        """Return the problem of only these tasks, whose indices must ascend."""
         if len(tasks) == len(self.names):
             return self
         return replace(
@@ -73,7 +73,7 @@ class Problem:
             )
 
     def is_cheap(self) -> bool:
-        """Whether, going by shapes alone, the analysis takes a second or two at most.
+        """Return whether, going by shapes alone, the analysis takes a second or two at most.
 
         Lifted rows are mostly zeros, and so cost about a third as much as their shape suggests.
         """
@@ -85,14 +85,14 @@ class Problem:
 
     @cached_property
     def counted(self) -> NDArray[np.bool_]:
-        """For the rows of all tasks, whether their weight is above zero."""
+        """This says, for each row of every task, whether its weight is above zero."""
         if self.masses is None:
             return np.ones(sum(map(len, self.labels)), dtype=bool)
         return np.concatenate(self.masses) > 0
 
     @cached_property
     def rows(self) -> SignedRows:
-        """The rows that count: signed, or lifted past two classes."""
+        """These are the rows that count. They are signed, or lifted past two classes."""
         matrices, labels = self.matrices, np.concatenate(self.labels)[self.counted]
         if self.masses is not None:
             pairs = zip(matrices, self.masses, strict=True)
@@ -104,12 +104,15 @@ class Problem:
         return LiftedRows(matrices, ones, self.intercept, targets=targets, classes=classes)
 
     def shaped(self, weights: Floats) -> Floats:
-        """A copy, as users see weights: past two classes, the last axis has a row for each."""
+        """Return a copy of flat weights in the shape that users see: a row a class past two."""
         shape = (-1,) if self.is_binary else (len(self.classes), -1)
         return weights.reshape(*weights.shape[:-1], *shape).copy()
 
     def by_row(self, values: NDArray[Any]) -> NDArray[Any]:
-        """From a value for each of `rows`, one for each given row; past two classes, a list."""
+        """Spread a value for each of `rows` over the rows that the user gave.
+
+        A row that does not count gets zero. Past two classes, a row gets a value for each class.
+        """
         if isinstance(self.rows, LiftedRows):
             values = self.rows.by_class(values)
         table = np.zeros((len(self.counted), *values.shape[1:]), values.dtype)
@@ -117,7 +120,7 @@ class Problem:
         return table
 
     def row_numbers(self, index: Ints) -> dict[str, tuple[int, ...]]:
-        """By task, the given rows that these of `rows` come from."""
+        """Return, by task, the numbers of the user's rows that these of `rows` come from."""
         chosen = np.zeros(self.rows.count, dtype=bool)
         chosen[index] = True
         given = np.asarray(self.by_row(chosen).reshape(len(self.counted), -1).any(axis=1))
@@ -127,7 +130,7 @@ class Problem:
 
     @cached_property
     def sigma_max(self) -> float:
-        """The largest singular value of all of `rows` together."""
+        """This is the largest singular value of all of `rows` together."""
         rows = self.rows
         with serial_blas():  # The solver keeps twenty vectors, so give it the shorter side.
             if rows.width > rows.count:
@@ -164,7 +167,7 @@ class Problem:
 
     @cached_property
     def partition(self) -> Partition | None:
-        """None unless the tasks are partly separable."""
+        """This divides partly separable rows and their span. It is None in any other regime."""
         if self.finding.regime != PARTLY_SEPARABLE or self.finding.separable is None:
             return None
         with serial_blas():
@@ -172,7 +175,7 @@ class Problem:
 
     @cached_property
     def alignment(self) -> Alignment | None:
-        """None past two classes, where no bound on forgetting uses it."""
+        """These are A⁺ and A⁻. They are None past two classes, where no bound uses them."""
         with serial_blas():
             return measure_alignment(self.rows) if self.is_binary else None
 
@@ -183,7 +186,7 @@ class Problem:
         return np.concatenate(self.masses)[self.counted]
 
     def joint(self, loss: MarginLoss, rows: SignedRows | None = None) -> JointLoss:
-        """The summed loss of `self.rows`, or of the same `rows` in other coordinates."""
+        """Return the summed loss of `self.rows`, or of the same `rows` in other coordinates."""
         rows, masses = rows or self.rows, self._masses
         if loss.name == "custom":
             raise Undecided("a custom loss has no known curvature")
@@ -196,7 +199,7 @@ class Problem:
         return TwoClassLoss(rows, terms)
 
     def minimum(self, loss: MarginLoss) -> Minimum:
-        """w⋆ of non-separable tasks. Raises `Undecided` if float64 cannot locate it."""
+        """Return w⋆ of non-separable tasks. Raise `Undecided` if float64 cannot locate it."""
         assert self.finding.span is not None
         if loss.name not in self._minima:
             with serial_blas():
@@ -206,18 +209,18 @@ class Problem:
         return self._minima[loss.name]
 
     def gradient_ratios(self, loss: MarginLoss) -> Floats:
-        """‖∇L_m(w⋆)‖ / σ_max(X_m). It is exactly 0 where the gradient is rounding error."""
+        """Return ‖∇L_m(w⋆)‖ / σ_max(X_m), with exactly 0 where the gradient is rounding error."""
         sigmas, norms = self.task_sigmas, self.minimum(loss).gradient_norms
         ratios = norms[sigmas > 0] / sigmas[sigmas > 0]
         ratios[ratios < 1e-12 * np.linalg.norm(self._masses)] = 0.0
         return ratios
 
     def shares_minimizer(self, loss: MarginLoss) -> bool:
-        """Whether w⋆ minimises each task's own loss too."""
+        """Return whether w⋆ minimises each task's own loss too."""
         return not self.gradient_ratios(loss).any()
 
     def penalized_minimizer(self, loss: MarginLoss, l2: float) -> Floats:
-        """Of L + l2 · ‖w‖²/2 with the intercept exempt, in any regime. Raises `Undecided`."""
+        """Minimise L + l2 · ‖w‖²/2, with the intercept exempt, or raise `Undecided`."""
         rows, outputs = self.rows, 1 if self.is_binary else len(self.classes)
         labels = np.concatenate(self.labels)[self.counted]
         present = np.unique(labels > 0 if self.is_binary else labels)

@@ -1,4 +1,4 @@
-"""The public results: an analysis and a verdict. Attributes are named as their JSON keys."""
+"""`Analysis` and `Verdict` are public. Their attributes have the names of their JSON keys."""
 
 from __future__ import annotations
 
@@ -15,12 +15,14 @@ PARTLY_SEPARABLE = "partly-separable"
 UNDETERMINED = "undetermined"
 
 MAX_PAIRED_TASKS = 500
-"""Past this, the tables with an entry for each pair of tasks are left out."""
+"""With more tasks than this, the tables that have an entry for each pair of tasks are left out."""
 
 
 @dataclass(frozen=True, eq=False)
 class Alignment:
-    """A⁺ and A⁻. The tasks × tasks tables are symmetric, zero on the diagonal, and sum to them.
+    """The alignments A⁺ and A⁻ measure how far the rows of different tasks agree and conflict.
+
+    The tasks × tasks tables are symmetric, zero on the diagonal, and sum to them.
 
     If `estimated`, all four come from a seeded sample, and the totals have standard errors.
     """
@@ -36,7 +38,7 @@ class Alignment:
 
 @dataclass(frozen=True)
 class StepSizeBounds:
-    """The paper's sufficient conditions on η for separable tasks, in each order."""
+    """These are the paper's sufficient bounds on η for separable tasks, in each order."""
 
     cyclic: float
     random: float
@@ -44,7 +46,7 @@ class StepSizeBounds:
 
 @dataclass(frozen=True)
 class HorizonStepSizes:
-    """The step for non-separable tasks and a given horizon: seqgd's form, and the slides'."""
+    """This is the step for non-separable tasks and a horizon, in seqgd's form and the slides'."""
 
     theory: float
     as_printed: float
@@ -52,7 +54,7 @@ class HorizonStepSizes:
 
 @dataclass(frozen=True)
 class Forecast:
-    """The limits of J·L and of J²·F. In random order F stays random, and only its mean has one."""
+    """These are the limits of J·L and of J²·F. In random order only the mean of J²·F has one."""
 
     loss: float
     forgetting: float | None
@@ -61,7 +63,7 @@ class Forecast:
 
 @dataclass(frozen=True, eq=False)
 class LimitCycle:
-    """Where a small constant step leaves non-separable tasks: F, and w − w⋆ at a cycle's end."""
+    """A small constant step settles on this forgetting, and this w − w⋆ at each cycle's end."""
 
     forgetting: float
     offset: Floats
@@ -69,7 +71,7 @@ class LimitCycle:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Analysis:
-    """What the theory says of some tasks, from `seqgd.analyze` or `Run.analysis`.
+    """An analysis is what the theory says of some tasks. `seqgd.analyze` makes one.
 
     With signed rows z = y x, separable tasks have ŵ = argmin ‖w‖ subject to z·w ≥ 1, and
     non-separable ones have w⋆ = argmin L. Past two classes there is a row z = (e_y − e_c) ⊗ x for
@@ -210,7 +212,7 @@ class Analysis:
     penalized_minimizer: Floats | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        """The object that `seqgd analyze --json` prints.
+        """Return the object that `seqgd analyze --json` prints.
 
         Returns
         -------
@@ -248,7 +250,7 @@ NOT_APPLICABLE = "not applicable"
 
 @dataclass(frozen=True)
 class Verdict:
-    """How a finished run stands with one claim. A finite run proves no limit.
+    """A verdict says how a finished run stands with one claim. A finite run proves no limit.
 
     Attributes
     ----------
@@ -287,7 +289,7 @@ class Verdict:
     numbers: dict[str, float]
 
     def to_dict(self) -> dict[str, Any]:
-        """An entry of `verdicts` in `seqgd run --json`.
+        """Return this verdict as an entry of `verdicts` in `seqgd run --json`.
 
         Returns
         -------

@@ -1,4 +1,4 @@
-"""The signed rows z_i = y_i x_i of all tasks, read in blocks and never copied whole."""
+"""The signed rows z_i = y_i x_i of all tasks are read in blocks, and never copied whole."""
 
 from __future__ import annotations
 
@@ -18,16 +18,16 @@ from seqgd.utils.threads import map_blocks
 EPS = float(np.finfo(np.float64).eps)
 BLOCK_ENTRIES = 2**20
 DENSE_ENTRIES = 20_000_000
-"""The largest dense array that a solver may build from the rows."""
+"""A solver may build a dense array of at most this many entries from the rows."""
 
 
 class Undecided(Exception):
-    """A question that size or rounding leaves open. The message is a phrase that says why."""
+    """Size or rounding leaves a question open. The message is a phrase that says why."""
 
 
 @dataclass(frozen=True, eq=False)
 class SignedRows:
-    """The matrix diag(factors) · [X, 1] · basis, where X stacks `matrices`.
+    """This stands for the matrix diag(factors) · [X, 1] · basis, where X stacks `matrices`.
 
     `factors` holds the labels' signs. Solvers also use it to rescale rows, and to switch them off
     with a zero. `basis` changes coordinates; None is the identity.
@@ -40,7 +40,7 @@ class SignedRows:
 
     @classmethod
     def of(cls, matrix: Matrix) -> SignedRows:
-        """The rows of one matrix, as they are."""
+        """Return the rows of one matrix, with no signs, intercept or basis."""
         return cls([matrix], np.ones(matrix.shape[0]))
 
     @property
@@ -55,7 +55,7 @@ class SignedRows:
 
     @cached_property
     def starts(self) -> Ints:
-        """Where each matrix begins, and then the count."""
+        """These are the indices at which each matrix begins, followed by the number of rows."""
         return np.cumsum([0, *(X.shape[0] for X in self.matrices)])
 
     @cached_property
@@ -64,29 +64,29 @@ class SignedRows:
 
     @cached_property
     def row_entries(self) -> int:
-        """The numbers stored for an average row."""
+        """This is how many numbers an average row stores."""
         return int(sum(X.size for X in self.matrices)) // self.count + 1
 
     def owners(self, index: Ints) -> Ints:
-        """The matrix that each of these rows belongs to."""
+        """Return the index of the matrix that each of these rows belongs to."""
         return np.searchsorted(self.starts, index, side="right") - 1
 
     def scaled(self, factors: Floats | NDArray[np.bool_]) -> Self:
         return replace(self, factors=self.factors * factors)
 
     def within(self, basis: Floats) -> Self:
-        """The same rows, acting on coordinates c where the weights are basis · c."""
+        """Return the same rows, acting on coordinates c where the weights are basis · c."""
         return replace(self, basis=basis if self.basis is None else self.basis @ basis)
 
     def times(self, weights: Floats) -> Floats:
-        """Z · weights, for a vector or a matrix of a few columns."""
+        """Return Z · weights, for a vector or a matrix of a few columns."""
         if self.basis is not None:
             weights = self.basis @ weights
         scores = np.concatenate([products(X, np.atleast_2d(weights.T)) for X in self.matrices])
         return (scores * self.factors[:, None]).reshape(self.count, *weights.shape[1:])
 
     def combine(self, amounts: Floats) -> Floats:
-        """Zᵀ · amounts, without a basis."""
+        """Return Zᵀ · amounts. The rows must have no basis."""
         parts = np.split((amounts * self.factors)[:, None], self.starts[1:-1])
         total = np.zeros(self.width)
         for X, part in zip(self.matrices, parts, strict=True):
@@ -94,12 +94,12 @@ class SignedRows:
         return total
 
     def parts(self) -> list[SignedRows]:
-        """The rows of each matrix alone."""
+        """Return the rows of each matrix on their own."""
         pairs = zip(self.matrices, np.split(self.factors, self.starts[1:-1]), strict=True)
         return [replace(self, matrices=[X], factors=factors) for X, factors in pairs]
 
     def take(self, index: Ints) -> Matrix:
-        """Some rows, by ascending index, in float64. They are CSR if the data are."""
+        """Return the rows at these ascending indices, in float64. They are CSR if the data are."""
         cuts = np.searchsorted(index, self.starts)
         parts = [
             self.matrices[m][index[cuts[m] : cuts[m + 1]] - self.starts[m]]
@@ -119,17 +119,17 @@ class SignedRows:
         return block if self.basis is None else block @ self.basis
 
     def blocks(self, size: int) -> list[Ints]:
-        """The indices of all rows, `size` at a time."""
+        """Return the indices of all rows, `size` at a time."""
         return [np.arange(at, min(at + size, self.count)) for at in range(0, self.count, size)]
 
     def each(self, measure: Callable[[Matrix], Floats]) -> Floats:
-        """One number for each row, from a function that gives them for a block."""
+        """Return a number for each row, from a function that gives them for a block of rows."""
         entries = self.row_entries + (0 if self.basis is None else self.width)
         blocks = self.blocks(BLOCK_ENTRIES // entries + 1)
         return np.concatenate(map_blocks(lambda index: measure(self.take(index)), blocks))
 
     def rounding(self, weights: Floats) -> Floats:
-        """For each row, a bound on the rounding error of `times(weights)`, without a basis."""
+        """Bound the rounding error of each entry of `times(weights)`, for rows with no basis."""
         return self.each(lambda block: dot_error(block, weights))
 
 
@@ -138,7 +138,7 @@ def dense(block: Matrix) -> Floats:
 
 
 def norm(vector: Floats) -> float:
-    """Euclidean length, with no overflow or underflow on the way."""
+    """Return the Euclidean length, with no overflow or underflow on the way."""
     return float(linalg.norm(vector, check_finite=False))
 
 
@@ -147,13 +147,13 @@ def row_norms(block: Matrix) -> Floats:
 
 
 def dot_error(block: Matrix, weights: Floats) -> Floats:
-    """A bound on the rounding error of each entry of block · weights, in any order of summing."""
+    """Bound the rounding error of each entry of block · weights, in any order of summing."""
     terms = np.diff(block.indptr).max() if sparse.issparse(block) else block.shape[1]
     return np.asarray((terms + 1) * EPS * (abs(block) @ np.abs(weights)))
 
 
 def compress(block: Matrix) -> tuple[Floats, Callable[[Floats], Floats]]:
-    """Dense coordinates F of these rows in an orthonormal basis Q of their span, and c ↦ Q c.
+    """Return these rows' dense coordinates in an orthonormal basis Q of their span, and c ↦ Q c.
 
     The largest columns come first, which keeps Householder steps accurate for the smallest.
     """
@@ -176,7 +176,7 @@ def compress(block: Matrix) -> tuple[Floats, Callable[[Floats], Floats]]:
 
 
 def _compress_by_gram(block: Matrix) -> tuple[Floats, Callable[[Floats], Floats]]:
-    """For wide sparse rows. It squares their condition number, but never makes them dense."""
+    """Compress wide sparse rows without making them dense. This squares their condition number."""
     values, vectors = np.linalg.eigh(dense(block @ block.T))
     keep = values > len(values) * EPS * values[-1]
     roots, vectors = np.sqrt(values[keep]), vectors[:, keep]

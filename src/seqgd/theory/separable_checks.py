@@ -1,4 +1,4 @@
-"""The claims about separable tasks, each judged on a finite run."""
+"""This module judges the claims about separable tasks on a finite run."""
 
 import math
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from seqgd.theory.descent import Descent
 from seqgd.theory.results import CONSISTENT, NOT_APPLICABLE, TOO_EARLY, VIOLATED, Analysis, Forecast
 from seqgd.theory.rows import norm
 from seqgd.theory.spec import TrainingSpec
-from seqgd.theory.trajectory import Outcome, Trajectory, angles, expected_angles, residuals
+from seqgd.theory.trajectory import Judgement, Trajectory, angles, expected_angles, residuals
 from seqgd.utils.arrays import Floats
 
 _SMALL_ANGLE = 0.1
@@ -21,7 +21,7 @@ _SMALL_ANGLE = 0.1
 
 @dataclass(frozen=True, eq=False)
 class SeparableChecks:
-    """One public method for each claim. `violated` needs a broken inequality of `Descent`."""
+    """Each public method judges one claim. It is violated only if `Descent` has a broken bound."""
 
     analysis: Analysis
     spec: TrainingSpec
@@ -38,11 +38,11 @@ class SeparableChecks:
 
     @cached_property
     def _off_course(self) -> int | None:
-        return _last(self._descent.off_course())
+        return _last_true(self._descent.off_course())
 
     @property
     def _loss_at_zero(self) -> float:
-        """A total loss below this leaves no row misclassified."""
+        """This is ℓ(0). A total loss below it leaves no row misclassified."""
         return float(self.spec.loss.value(np.zeros(1))[0])
 
     @property
@@ -53,38 +53,39 @@ class SeparableChecks:
         loss, ratio = self.run.loss[-1], self.run.cycle[-1] * self.run.loss[-1] / forecast.loss
         return bool(self._has_fallen and ratio <= 2 and (ratio >= 0.5 or loss < self._loss_at_zero))
 
-    def _unless_early(self, seen: bool, reason: str, numbers: dict[str, float]) -> Outcome:
+    def _consistent_if(self, seen: bool, reason: str, numbers: dict[str, float]) -> Judgement:
+        """Return "consistent" if the claimed behaviour was `seen`, and else "too early to tell"."""
         if seen:
             return CONSISTENT, reason, numbers
         if not (self.analysis.step_size_covered or self.spec.extension):
             reason += " The paper gives no guarantee for this step size, order and loss."
         return TOO_EARLY, reason, numbers
 
-    def _above_ceiling(self, record: int) -> Outcome:
+    def _above_ceiling(self, record: int) -> Judgement:
         cycle, loss, ceiling = self.run.cycle[record], self.run.loss[record], self._ceiling[record]
         reason = f"At cycle {cycle:.6g} the loss is {loss:.4g}; it must be {ceiling:.4g} or less."
         return VIOLATED, reason, {"cycle": cycle, "loss": loss, "ceiling": ceiling}
 
-    def _strayed(self, record: int) -> Outcome:
+    def _strayed(self, record: int) -> Judgement:
         cycle = self.run.cycle[record]
         reason = f"By cycle {cycle:.6g} the weights moved in a way that no run along ŵ can."
         angle = angles(self.run.weights[[record]], self.max_margin)[0]
         return VIOLATED, reason, {"cycle": cycle, "angle": angle}
 
-    def loss_to_zero(self) -> Outcome:
+    def loss_to_zero(self) -> Judgement:
         loss = self.run.loss
         stalled = np.append(False, loss[1:] >= 0.999 * loss[:-1]) & (loss > self._ceiling)
-        if (record := _last(stalled)) is not None:
+        if (record := _last_true(stalled)) is not None:
             return self._above_ceiling(record)
         reason = f"The loss went from {loss[0]:.4g} to {loss[-1]:.4g}."
         numbers = {"first_loss": loss[0], "loss": loss[-1]}
-        earlier = self._tenths[1:2]
+        earlier = self._tenfold_records[1:2]
         going_on = loss[-1] <= 0.9 * loss[earlier[0]] if earlier else loss[-1] < self._loss_at_zero
-        return self._unless_early(self._has_fallen and going_on, reason, numbers)
+        return self._consistent_if(self._has_fallen and going_on, reason, numbers)
 
-    def all_classified(self) -> Outcome:
+    def all_classified(self) -> Judgement:
         margins, most = self.run.min_margin, np.minimum(self._ceiling, self.run.loss)
-        if (record := _last((margins <= 0) & (most < 0.999 * self._loss_at_zero))) is not None:
+        if (record := _last_true((margins <= 0) & (most < 0.999 * self._loss_at_zero))) is not None:
             cycle = self.run.cycle[record]
             reason = (
                 f"At cycle {cycle:.6g} a row has margin {margins[record]:.4g}, which a loss of "
@@ -92,41 +93,44 @@ class SeparableChecks:
             )
             return VIOLATED, reason, {"cycle": cycle, "min_margin": margins[record]}
         reason = f"The smallest margin ends at {margins[-1]:.4g}."
-        return self._unless_early(margins[-1] > 0, reason, {"min_margin": margins[-1]})
+        return self._consistent_if(margins[-1] > 0, reason, {"min_margin": margins[-1]})
 
     @cached_property
-    def _tenths(self) -> list[int]:
-        """The last record, and up to four more, each at most a tenth as far as the one before."""
+    def _tenfold_records(self) -> list[int]:
+        """This lists the last record and up to four more, each a tenth as far as the one before."""
         cycle = self.run.cycle
         records = [len(cycle) - 1]
-        while len(records) < 5 and (earlier := _last(cycle <= cycle[records[-1]] / 10)):
+        while len(records) < 5 and (earlier := _last_true(cycle <= cycle[records[-1]] / 10)):
             records.append(earlier)
         return records
 
     @cached_property
     def _drifts(self) -> list[float]:
-        """‖Δρ‖ / (‖ŵ‖ Δ ln J) between those records, the latest first; 1 if w stands still."""
+        """This lists ‖Δρ‖ / (‖ŵ‖ Δ ln J) over each tenfold of cycles, the latest first.
+
+        It is 0 if the weights grow exactly like ln J · ŵ, and 1 if they stand still.
+        """
         cycle, weights, drifts = self.run.cycle, self.run.weights, []
-        for later, earlier in pairwise(self._tenths):
+        for later, earlier in pairwise(self._tenfold_records):
             growth = math.log(cycle[later] / cycle[earlier]) * self.max_margin.ravel()
             drifts.append(norm(weights[later] - weights[earlier] - growth) / norm(growth))
         return drifts
 
     @property
     def _has_levelled(self) -> bool:
-        """A drift that is small but steady would still take ρ to infinity."""
+        """This is true if ρ's drift is small and fading. A steady one would take ρ to infinity."""
         latest, *earlier = self._drifts or [np.inf]
         fading = latest <= max(1e-3, 0.99 * max(earlier, default=0.0))
         return self._has_fallen and latest <= 0.1 and fading
 
-    def direction(self) -> Outcome:
+    def direction(self) -> Judgement:
         """Judge whether the weights turn toward ŵ, and give the reason that decided it.
 
         A small angle alone is not enough, since they could be heading for a direction beside ŵ.
         """
         if self._off_course is not None:
             return self._strayed(self._off_course)
-        last, earlier = self.run.weights[-1:], self.run.weights[self._tenths[1:2]]
+        last, earlier = self.run.weights[-1:], self.run.weights[self._tenfold_records[1:2]]
         recorded = angles(last, self.max_margin)
         angle = float(expected_angles(recorded, self.run.spread, norm(last[0]))[0])
         moves = angles(last - earlier, self.max_margin)
@@ -152,18 +156,18 @@ class SeparableChecks:
         reason = f"{why} {subject} to ŵ ends at {_degrees(angle)}."
         if math.isnan(angle):
             reason = f"{why} The weights are zero, and have no direction."
-        return self._unless_early(seen, reason, {"angle": recorded[0]})
+        return self._consistent_if(seen, reason, {"angle": recorded[0]})
 
-    def bounded_rho(self) -> Outcome:
+    def bounded_rho(self) -> Judgement:
         if self.analysis.degenerate is not False:
             known = "are" if self.analysis.degenerate else "may be"
             reason = f"The support vectors {known} degenerate, and ρ can then grow like ln ln J."
             return NOT_APPLICABLE, reason, {}
         if self._off_course is not None:
             return self._strayed(self._off_course)
-        if (record := _last(self.run.loss > self._ceiling)) is not None:
+        if (record := _last_true(self.run.loss > self._ceiling)) is not None:
             return self._above_ceiling(record)
-        if (record := _last(self._descent.too_fast())) is not None:
+        if (record := _last_true(self._descent.too_fast())) is not None:
             cycle = self.run.cycle[record]
             reason = f"By cycle {cycle:.6g} the margins grew faster than ln J allows."
             return VIOLATED, reason, {"cycle": cycle, "loss": self.run.loss[record]}
@@ -176,19 +180,19 @@ class SeparableChecks:
         drift = self._drifts[0]
         reason = f"‖ρ‖ ends at {rho:.4g}, and lately moved {drift:.2g} as far as ln(KJ)·ŵ."
         numbers = {"rho_norm": rho, "drift": drift}
-        return self._unless_early(self._has_levelled, reason, numbers)
+        return self._consistent_if(self._has_levelled, reason, numbers)
 
-    def loss_rate(self) -> Outcome:
-        if (record := _last(self.run.loss > self._ceiling)) is not None:
+    def loss_rate(self) -> Judgement:
+        if (record := _last_true(self.run.loss > self._ceiling)) is not None:
             return self._above_ceiling(record)
         if (forecast := self.analysis.forecast) is None:
             return NOT_APPLICABLE, "There is no forecast to compare with.", {}
         scaled = self.run.cycle[-1] * self.run.loss[-1]
         reason = f"J·L ends at {scaled:.5g}; its forecast limit is {forecast.loss:.5g}."
         numbers = {"scaled_loss": scaled, "forecast": forecast.loss}
-        return self._unless_early(self._at_its_rate(forecast), reason, numbers)
+        return self._consistent_if(self._at_its_rate(forecast), reason, numbers)
 
-    def forgetting_rate(self) -> Outcome:
+    def forgetting_rate(self) -> Judgement:
         forecast, forgetting = self.analysis.forecast, self.run.forgetting
         if self.max_margin.ndim > 1:
             return NOT_APPLICABLE, "The paper's bounds on forgetting are for two classes.", {}
@@ -197,7 +201,7 @@ class SeparableChecks:
         if forecast is None or forecast.forgetting is None or np.isnan(forgetting[-1]):
             return NOT_APPLICABLE, "There is no forecast of forgetting for this run.", {}
         ceiling = self._descent.forgetting_ceiling()
-        if (record := _last(np.abs(forgetting) > ceiling + self.run.resolution)) is not None:
+        if (record := _last_true(np.abs(forgetting) > ceiling + self.run.resolution)) is not None:
             cycle, value, most = self.run.cycle[record], forgetting[record], ceiling[record]
             reason = f"At cycle {cycle:.6g} F is {value:.4g}; its size must be {most:.4g} or less."
             return VIOLATED, reason, {"cycle": cycle, "forgetting": value, "ceiling": most}
@@ -209,12 +213,12 @@ class SeparableChecks:
             reason += " The sign has yet to change."
         small = abs(scaled) <= 2 * (abs(forecast.forgetting) + forecast.loss)
         numbers = {"scaled_forgetting": scaled, "forecast": forecast.forgetting}
-        return self._unless_early(small and self._at_its_rate(forecast), reason, numbers)
+        return self._consistent_if(small and self._at_its_rate(forecast), reason, numbers)
 
 
 def _degrees(radians: float) -> str:
     return f"{math.degrees(radians):.3g}°"
 
 
-def _last(flags: NDArray[np.bool_]) -> int | None:
+def _last_true(flags: NDArray[np.bool_]) -> int | None:
     return int(np.flatnonzero(flags)[-1]) if flags.any() else None

@@ -1,4 +1,4 @@
-"""How tasks are trained, as far as the theory needs to know."""
+"""This module describes how tasks are trained, as far as the theory needs to know."""
 
 import math
 from collections.abc import Callable
@@ -11,12 +11,12 @@ from seqgd.utils.arrays import Floats
 
 
 class MarginLoss(Protocol):
-    """The loss that the theory is handed: ℓ(u), ℓ'(u) and ℓ''(u) for arrays of margins."""
+    """The theory is handed a loss that gives ℓ(u), ℓ'(u) and ℓ''(u) for arrays of margins."""
 
     name: str
-    """A user's own is called custom, and its curvature is not known."""
+    """A user's own loss is called "custom", and its curvature is not known."""
     smoothness: float
-    """β, if the loss is `smooth`."""
+    """This is β, the largest curvature, if the loss is `smooth`."""
     smooth: bool
     softmax_smoothness: float | None
 
@@ -30,32 +30,33 @@ class MarginLoss(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class TrainingSpec:
-    """A run's settings. `start` is flat, like all weights within the theory."""
+    """These are a run's settings. `start` is flat, like all weights within the theory."""
 
     steps: int | None
     step_size: float | None
-    """None with some departures, and while the theory is being asked for one."""
+    """This is None if the run has no one step size, and while the theory is asked for one."""
     cycles: int | None = None
     order: str | tuple[int, ...] = "cyclic"
-    """cyclic, random, shuffled, or task indices."""
+    """This is "cyclic", "random", "shuffled", or the indices of the tasks of one cycle."""
     loss: MarginLoss = field(kw_only=True)
     start: Floats | None = None
     step_rule: str = "given"
     departure: str | None = None
-    """A phrase, such as "an l2 penalty", for what leaves the run with no forecast or verdict."""
+    """This phrase, such as "an l2 penalty", names what leaves the run with no forecast or
+    verdict."""
     extension: str | None = None
-    """A phrase for what the paper does not cover, but seqgd's own forecasts and verdicts do."""
+    """This phrase names what the paper does not cover, but seqgd's forecasts and verdicts do."""
     l2: float = 0.0
     proximal: float = 0.0
 
     @property
     def damping(self) -> float:
-        """ημ: the share of a stage's displacement that the proximal term undoes at each step."""
+        """This is ημ, the share of a stage's displacement that each proximal step undoes."""
         return (self.step_size or 0.0) * self.proximal
 
     @property
     def stage_step(self) -> float:
-        """h, where a late stage moves by −h ∇L_m: ηK, or (1 − (1 − ημ)^K) / μ if ημ < 2."""
+        """A late stage moves by −h ∇L_m. This h is ηK, or (1 − (1 − ημ)^K) / μ if ημ < 2."""
         assert self.steps is not None
         assert self.step_size is not None
         if self.damping == 0:
@@ -66,11 +67,11 @@ class TrainingSpec:
 
     @property
     def has_forecasts(self) -> bool:
-        """Whether a late stage is one gradient step of `stage_step`."""
+        """This is true if a late stage is one gradient step of `stage_step`."""
         return not self.departure and self.step_size is not None and self.damping < 2
 
     def visits(self, tasks: int) -> Floats:
-        """How often a cycle visits each task; in random order, on average."""
+        """Return how often a cycle visits each task, on average if the order is random."""
         if isinstance(self.order, str):
             return np.ones(tasks)
         return np.bincount(self.order, minlength=tasks).astype(float)
@@ -79,5 +80,5 @@ class TrainingSpec:
         return self.order != "random" and bool((self.visits(tasks) == 1).all())
 
     def is_cyclic(self, tasks: int) -> bool:
-        """A list that names each task once is the cyclic order of the tasks, renumbered."""
+        """Return whether the order is cyclic, as any list that names each task once is."""
         return self.order != "shuffled" and self.visits_each_once(tasks)

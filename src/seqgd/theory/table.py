@@ -1,4 +1,4 @@
-"""The rows of an analysis's table."""
+"""This module lays an analysis out as the rows of a table."""
 
 import numpy as np
 
@@ -6,11 +6,11 @@ from seqgd.theory.results import Alignment, Analysis
 from seqgd.theory.rows import norm
 from seqgd.utils.text import printable
 
-_LISTED = 6
+_MAX_LISTED = 6
 
 
 def table_rows(analysis: Analysis) -> list[tuple[str, str]]:
-    """The labels and values that apply."""
+    """Return the label and the value of each result that applies."""
     a, bounds, forecast = analysis, analysis.step_size_bounds, analysis.forecast
     horizon, limit, drift = a.horizon_step_sizes, a.limit_cycle, a.drift_direction
     separable = "Separable rows" if a.alignment else "Rows separable from some class"
@@ -56,8 +56,8 @@ def table_rows(analysis: Analysis) -> list[tuple[str, str]]:
 
 
 def _listing(items: list[str], count: int) -> str:
-    more = f", and {count - _LISTED:,} more" if count > _LISTED else ""
-    return ", ".join(items[:_LISTED]) + more
+    more = f", and {count - _MAX_LISTED:,} more" if count > _MAX_LISTED else ""
+    return ", ".join(items[:_MAX_LISTED]) + more
 
 
 def _counts(by_task: dict[str, tuple[int, ...]] | None) -> str | None:
@@ -76,13 +76,13 @@ def _own_angles(analysis: Analysis) -> str | None:
 
 
 def _pairs(analysis: Analysis, sign: int) -> str | None:
-    """The pairs of tasks whose late interaction has this sign, the strongest first."""
+    """List the pairs of tasks whose late interaction has this sign, the strongest first."""
     table, names = analysis.late_interaction, analysis.tasks
     if table is None:
         return None
     strength = np.triu(sign * table, 1)
     first, second = np.nonzero(strength > 1e-9 * np.trace(table))
-    order = np.argsort(-strength[first, second], kind="stable")[:_LISTED]
+    order = np.argsort(-strength[first, second], kind="stable")[:_MAX_LISTED]
     return (
         _listing([f"{names[first[k]]} with {names[second[k]]}" for k in order], len(first)) or None
     )

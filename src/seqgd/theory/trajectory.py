@@ -1,4 +1,4 @@
-"""A recorded run, and the measures that the theory adds to it."""
+"""This module holds a recorded run, and the measures that the theory adds to it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,13 +12,13 @@ from seqgd.utils.arrays import Floats, Ints
 MAX_REPLAYS = 200
 _ENTRIES_AT_ONCE = 1 << 20
 
-Outcome = tuple[str, str, dict[str, float]]
-"""A verdict, its reason and its numbers."""
+Judgement = tuple[str, str, dict[str, float]]
+"""A judgement is a verdict, its reason, and the numbers that it used."""
 
 
 @dataclass(frozen=True, eq=False)
 class Trajectory:
-    """The records at whole cycles, the start first. `weights` has a flat row for each.
+    """These are the records at whole cycles, the start first. `weights` has a flat row for each.
 
     `forgetting` is that of the cycle which ends at the record, and NaN at the start.
     `peak_loss(i)` is the largest joint loss at any iterate of that cycle, its ends included.
@@ -30,30 +30,31 @@ class Trajectory:
     min_margin: Floats
     weights: Floats
     peak_loss: Callable[[int], float] | None
-    """None if the records do not keep where each cycle started."""
+    """This is None if the records do not keep where each cycle started."""
     mean_from: float = np.inf
-    """The cycle from which the records follow the mean path over orders, not the seed's own."""
+    """From this cycle on, the records follow the mean path over orders, not the seed's own."""
     forgetting_floor: Floats | float = 0.0
-    """The rounding error of a stepped F."""
+    """This is the rounding error of a stepped F."""
     spread: float = 0.0
-    """The root mean square distance from the last weights to the seed's own, on a mean path."""
+    """On a mean path, this is the expected distance from the last weights to the seed's own."""
 
     @property
     def resolution(self) -> Floats:
-        """For each record, the size below which its F has no sign: at least 1e-12·L/J."""
+        """For each record, F has no sign below this size, which is at least 1e-12·L/J."""
         return np.maximum(1e-12 * self.loss / np.maximum(self.cycle, 1.0), self.forgetting_floor)
 
     def distances(self, earlier: Ints, later: Ints) -> Floats:
-        """How far the weights moved between each pair of records."""
+        """Return how far the weights moved between each pair of records."""
         parts = len(earlier) * self.weights.shape[1] // _ENTRIES_AT_ONCE + 1
         pairs = np.array_split(np.stack([earlier, later]), parts, axis=1)
         return np.concatenate([_norms(self.weights[b] - self.weights[a]) for a, b in pairs])
 
 
 def angles(weights: Floats, direction: Floats) -> Floats:
-    """Radians from each flat row of `weights` to `direction`; NaN for a row of zeros.
+    """Return the angle in radians from each flat row of `weights` to `direction`.
 
-    Taken from the chord between unit vectors, since an arccosine cannot resolve less than 1e-8.
+    A row of zeros gets NaN. The angle is taken from the chord between unit vectors, since an
+    arccosine cannot resolve less than 1e-8.
     """
 
     def units(vectors: Floats) -> Floats:
@@ -74,13 +75,16 @@ def expected_angles(angle: Floats, spread: Floats | float, weight_norm: Floats |
 
 
 def residuals(steps: int, cycle: Floats, weights: Floats, max_margin: Floats) -> Floats:
-    """ρ = w − ln(KJ) ŵ for each record; NaN at J = 0."""
+    """Return ρ = w − ln(KJ) ŵ for each record. It is NaN at J = 0."""
     growth = np.log(steps * np.where(cycle > 0, cycle, np.nan))
     return np.asarray(weights - growth[:, None] * max_margin.ravel())
 
 
 def squared_distances(weights: Floats, target: Floats) -> Floats:
-    """From each flat row of `weights`. A vector added to every class's weights does not count."""
+    """Return the squared distance from each flat row of `weights` to `target`.
+
+    A vector added to every class's weights changes no prediction, and so does not count.
+    """
     gaps = weights.reshape(-1, *target.shape) - target
     if target.ndim > 1:
         gaps -= gaps.mean(axis=1, keepdims=True)
@@ -135,7 +139,7 @@ def _norms(vectors: Floats) -> Floats:
 def forgetting_bounds(
     analysis: Analysis, spec: TrainingSpec, trajectory: Trajectory
 ) -> tuple[Floats, Floats] | None:
-    """−ηK·A⁺·L_peak² and ηK·A⁻·L_peak² at each record, or None if they do not hold for this run.
+    """Return −ηK·A⁺·L_peak² and ηK·A⁻·L_peak² at each record, or None if they do not hold.
 
     Each costs a replay, so at most `MAX_REPLAYS` records get them, spread evenly over ln J. The
     others get NaN, as do the start and the mean path.

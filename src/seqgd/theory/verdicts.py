@@ -1,4 +1,4 @@
-"""A finished run, judged against each claim."""
+"""This module judges a finished run against each claim."""
 
 import math
 
@@ -17,7 +17,7 @@ from seqgd.theory.results import (
 )
 from seqgd.theory.separable_checks import SeparableChecks
 from seqgd.theory.spec import TrainingSpec
-from seqgd.theory.trajectory import MAX_REPLAYS, Outcome, Trajectory
+from seqgd.theory.trajectory import MAX_REPLAYS, Judgement, Trajectory
 from seqgd.utils.threads import serial_blas
 
 CLAIMS = {
@@ -65,17 +65,17 @@ CLAIMS = {
         "where μ holds.",
     ),
 }
-"""For each claim's key, its wording and its rule."""
+"""This maps the key of each claim to its wording and its rule."""
 
 
 def judge(analysis: Analysis, spec: TrainingSpec, trajectory: Trajectory) -> tuple[Verdict, ...]:
-    """One verdict for each of `CLAIMS`, in that order."""
+    """Return one verdict for each of `CLAIMS`, in that order."""
     # A bound that overflows, or that is infinite because nothing is known, constrains nothing.
     with serial_blas(), np.errstate(over="ignore", invalid="ignore"):
-        outcomes = _outcomes(analysis, spec, trajectory)
+        judgements = _judgements(analysis, spec, trajectory)
     verdicts = []
     for claim, (statement, rule) in CLAIMS.items():
-        verdict, reason, numbers = outcomes[claim]
+        verdict, reason, numbers = judgements[claim]
         if verdict != NOT_APPLICABLE and spec.extension:
             statement += " (ours, beyond the paper)"
         on_mean_path = trajectory.cycle[-1] >= trajectory.mean_from and claim != "forgetting_bounds"
@@ -86,8 +86,8 @@ def judge(analysis: Analysis, spec: TrainingSpec, trajectory: Trajectory) -> tup
     return tuple(verdicts)
 
 
-def _outcomes(analysis: Analysis, spec: TrainingSpec, run: Trajectory) -> dict[str, Outcome]:
-    def everywhere(verdict: str, reason: str) -> dict[str, Outcome]:
+def _judgements(analysis: Analysis, spec: TrainingSpec, run: Trajectory) -> dict[str, Judgement]:
+    def everywhere(verdict: str, reason: str) -> dict[str, Judgement]:
         return {claim: (verdict, reason, {}) for claim in CLAIMS}
 
     if spec.departure:
@@ -101,10 +101,10 @@ def _outcomes(analysis: Analysis, spec: TrainingSpec, run: Trajectory) -> dict[s
         return everywhere(NOT_APPLICABLE, "The run overflowed.")
     if len(run.cycle) < 2:
         return everywhere(TOO_EARLY, "No whole cycle was recorded.")
-    outcomes = everywhere(NOT_APPLICABLE, f"The regime is {analysis.regime}.")
+    judgements = everywhere(NOT_APPLICABLE, f"The regime is {analysis.regime}.")
     if analysis.max_margin_weights is not None:
         checks = SeparableChecks(analysis, spec, run, analysis.max_margin_weights)
-        outcomes.update(
+        judgements.update(
             loss_to_zero=checks.loss_to_zero(),
             all_classified=checks.all_classified(),
             direction=checks.direction(),
@@ -113,15 +113,20 @@ def _outcomes(analysis: Analysis, spec: TrainingSpec, run: Trajectory) -> dict[s
             forgetting_rate=checks.forgetting_rate(),
         )
     elif analysis.regime == SEPARABLE:
-        outcomes = everywhere(NOT_APPLICABLE, "The tasks are separable, but ŵ could not be found.")
+        judgements = everywhere(
+            NOT_APPLICABLE, "The tasks are separable, but ŵ could not be found."
+        )
     elif analysis.regime == NON_SEPARABLE:
-        outcomes["non_separable_rate"] = non_separable_rate(analysis, spec, run)
-    outcomes["forgetting_bounds"] = _forgetting_bounds(analysis, spec, run)
-    return outcomes
+        judgements["non_separable_rate"] = non_separable_rate(analysis, spec, run)
+    judgements["forgetting_bounds"] = _forgetting_bounds(analysis, spec, run)
+    return judgements
 
 
-def _forgetting_bounds(analysis: Analysis, spec: TrainingSpec, run: Trajectory) -> Outcome:
-    """L_peak is at least the loss at the cycle's end, which settles most records with no replay."""
+def _forgetting_bounds(analysis: Analysis, spec: TrainingSpec, run: Trajectory) -> Judgement:
+    """Judge whether each record's forgetting is within its alignment bounds.
+
+    L_peak is at least the loss at the cycle's end, which settles most records with no replay.
+    """
     if spec.extension or (alignment := analysis.alignment) is None:
         return NOT_APPLICABLE, f"The paper's bounds do not cover {spec.extension}.", {}
     if not spec.visits_each_once(len(analysis.tasks)):

@@ -1,4 +1,4 @@
-"""An analysis in a few sentences."""
+"""This module puts an analysis into a few sentences."""
 
 import math
 from collections.abc import Iterator
@@ -13,11 +13,11 @@ from seqgd.theory.step_sizes import HORIZON_CONSTANT
 from seqgd.utils.arrays import Floats
 from seqgd.utils.text import counted, listed, quoted
 
-_NAMED = 4
+_MAX_NAMED_FEATURES = 4
 
 
 def summarize(analysis: Analysis, problem: Problem, spec: TrainingSpec) -> str:
-    """Will repeating the tasks reach the pooled solution, and will they forget?"""
+    """Say whether repeating the tasks will reach the pooled solution, and whether they forget."""
     if analysis.regime == SEPARABLE:
         opening, outlook = "One linear classifier fits every row of every task.", _separable
     elif analysis.regime == NON_SEPARABLE:
@@ -110,7 +110,7 @@ def _non_separable(analysis: Analysis, problem: Problem, spec: TrainingSpec) -> 
 
 
 def printed_step_shortfall(analysis: Analysis, spec: TrainingSpec) -> str | None:
-    """Why the step as the slides print it falls short, if that is this run's step and it does."""
+    """Say why the step as the slides print it falls short, or return None if it is not so here."""
     sizes, mu = analysis.horizon_step_sizes, analysis.mu
     if not (sizes and mu and spec.is_cyclic(len(analysis.tasks))) or analysis.step_size_covered:
         return None
@@ -139,13 +139,13 @@ def _partly_separable(analysis: Analysis, problem: Problem, spec: TrainingSpec) 
 
 
 def _what_grows(direction: Floats, problem: Problem) -> Iterator[str]:
-    """The features that hold nine tenths of ‖û‖², and the class that holds most of it."""
+    """Name the features that hold nine tenths of ‖û‖², and the class that holds most of it."""
     squares = np.atleast_2d(direction / np.abs(direction).max()) ** 2
     if problem.features is not None:
         names, sizes = [*problem.features(), "(intercept)"], squares.sum(axis=0)
         order = np.argsort(-sizes, kind="stable")
         enough = order[: 1 + np.searchsorted(np.cumsum(sizes[order]), 0.9 * sizes.sum())]
-        yield f"It lies mostly in the weights of {listed([names[j] for j in enough], _NAMED)}."
+        yield f"It lies mostly in the weights of {listed([names[j] for j in enough], _MAX_NAMED_FEATURES)}."
     if not problem.is_binary:
         fastest = problem.classes[squares.sum(axis=1).argmax()]
         yield f"Those of the class {quoted(fastest)} grow fastest."

@@ -1,4 +1,4 @@
-"""Works out a run's findings, from its records and its rows."""
+"""This module works out a run's findings, from its records and its rows."""
 
 from __future__ import annotations
 
@@ -29,13 +29,13 @@ if TYPE_CHECKING:
 
 MAX_POINTS = 2_000
 _REPLAY_WORK = 2e9
-"""Multiplications to spend on the bounds that the history shows: about a second."""
+"""About this many multiplications are spent on the bounds on forgetting that the history shows."""
 _ENTRIES_AT_ONCE = 1 << 20
-"""Of the iterates that are measured together, and of their margins."""
+"""The iterates that are measured together, and their margins, hold at most this many entries."""
 
 
 def examine(outcome: Outcome, work: Workload, wanted: bool | None) -> Findings:
-    """Advice, and the analysis if it is `wanted`; by default, if it is cheap."""
+    """Return the advice, with the analysis if it is `wanted`; if that is None, if it is cheap."""
     if wanted is None and outcome.request.fast_forward:
         wanted = True
     try:
@@ -89,7 +89,11 @@ def _analysed(outcome: Outcome, work: Workload, wanted: bool | None) -> Findings
 def _trajectories(
     outcome: Outcome, work: Workload, problem: Problem
 ) -> tuple[Trajectory, Trajectory]:
-    """The records at whole cycles; and the same, replaying only as many as a figure is worth."""
+    """Return the records at whole cycles twice: for the verdicts, and for the history's bounds.
+
+    The first replays any cycle that it is asked about. The second replays only as many as
+    `_REPLAY_WORK` allows, and gives NaN for the others.
+    """
     plan, records = outcome.plan, outcome.records
     whole = ~np.isnan(records["forgetting"]) | (records["integrated"] > 0)
     whole[0] = True
@@ -127,7 +131,7 @@ def _trajectories(
 
 
 def _peak_loss(state: State, work: Workload, problem: Problem) -> float:
-    """The largest joint loss at any iterate of the cycle that starts at `state`."""
+    """Return the largest joint loss at any iterate of the cycle that starts at `state`."""
     plan, solver, iterates, peak = work.plan, solver_of(work.plan), [state.weights], 0.0
     at_once = _ENTRIES_AT_ONCE // (problem.rows.count + problem.rows.width + 1_000)
 
@@ -147,6 +151,7 @@ def _peak_loss(state: State, work: Workload, problem: Problem) -> float:
 
 
 def _points(problem: Problem) -> Floats | None:
+    """Return a sample of the rows to draw, or None if they have more than two features."""
     if problem.matrices[0].shape[1] > 2:
         return None
     stride, parts = -(-len(problem.counted) // MAX_POINTS), []
@@ -160,7 +165,7 @@ def _points(problem: Problem) -> Floats | None:
 
 
 def analysis_of(data: DataSource, settings: Settings) -> Analysis:
-    """What the theory says of a run before it is trained."""
+    """Return what the theory says of a run before it is trained."""
     from seqgd.theory.analysis import analyze
 
     with serial_blas():

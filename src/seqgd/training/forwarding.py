@@ -1,4 +1,4 @@
-"""The trainer's side of fast-forward: it hands the engine what the theory knows of the tasks.
+"""This module hands the fast-forward engine what the theory knows of the tasks.
 
 The integrator is imported only by runs that use it.
 """
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 def first_report(
     work: Workload, request: Request, state: State, earlier: Outcome | None
 ) -> ForwardReport:
-    """The report of a run that starts at `state`, or goes on from `earlier`'s last stepped state.
+    """Return the report of a run that starts at `state`, or continues from `earlier`'s anchor.
 
     Refuses a run that cannot be fast-forwarded.
     """
@@ -46,7 +46,7 @@ def fast_forward(work: Workload, loop: Loop, cycles: int, report: ForwardReport)
 
 
 def _regime(work: Workload) -> Regime:
-    """The problem remembers its results, so the analysis will not work them out again."""
+    """Find the regime of the visited tasks. The problem remembers it for the later analysis."""
     from seqgd.engine.forward.cycle import visited_tasks
     from seqgd.engine.forward.driver import Regime
     from seqgd.engine.forward.span import Split

@@ -1,1 +1,1 @@
-"""Fast-forward: step while a cycle is far from the identity, then integrate it in log time."""
+"""Fast-forward steps the early cycles of a run, and integrates the late ones in log time."""

@@ -1,4 +1,4 @@
-"""One whole cycle as a map of flat weights, within the span of the rows that it visits."""
+"""This module treats a whole cycle as a map of flat weights, within the span of the rows."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -25,12 +25,12 @@ from seqgd.utils.arrays import Floats, Ints
 OSCILLATES = "the step is so large that the run oscillates"
 
 _NEAR_IDENTITY = 0.2
-"""Summed Hessians below this are as good a Jacobian as Newton's method needs."""
-_STILL = 0.15
-"""A move in the margins over which one Hessian serves."""
-_FAINT = 1e-3
-"""The margins of rows with less than this share of the largest pull are not watched."""
-_MOST_HESSIANS = 16
+"""While the stages' Hessians sum to less than this, their sum serves as the cycle's Jacobian."""
+_MARGIN_MOVE_PER_HESSIAN = 0.15
+"""A stage gets one more Hessian for each time that it moves a margin by this much."""
+_MIN_WATCHED_PULL = 1e-3
+"""A row's margin is ignored if its pull is below this fraction of the largest pull."""
+_MAX_HESSIANS = 16
 
 
 class IntegrationError(ArithmeticError):
@@ -38,15 +38,15 @@ class IntegrationError(ArithmeticError):
 
 
 def visited_tasks(order: Order) -> Ints:
-    """The numbers of the tasks that are ever trained, ascending."""
+    """Return the indices of the tasks that are ever trained, in ascending order."""
     return np.unique(order.entries) if order.kind == "listed" else np.arange(order.tasks)
 
 
 class CycleMap:
-    """w ↦ w + δ(w), in the coordinates of `span`."""
+    """A cycle takes w to w + δ(w). All weights here are in the coordinates of `span`."""
 
     stride = 1.0
-    """The cycles that one application of the map stands for."""
+    """One application of the map stands for this many cycles."""
 
     def __init__(self, plan: Plan, tasks: Sequence[LocalObjective], split: Split | None) -> None:
         visited = visited_tasks(plan.order)
@@ -59,7 +59,7 @@ class CycleMap:
         self._step_size, self._steps = plan.step_size_at(0), plan.steps[0]
         self._terms = GradientTerms(proximal=plan.proximal)
         self.stage_length = stage_length(self._step_size, self._steps, plan.proximal)
-        """ηK, or what a proximal term leaves of it."""
+        """A late stage is one gradient step of this length: ηK, or less with a proximal term."""
         self._objectives: Sequence[LocalObjective] = ()
         if not isinstance(self.rows[0], SplitRows):
             self._bind(plan, tasks)
@@ -87,7 +87,7 @@ class CycleMap:
         self._objectives, self._solver = bind_tasks(data, plan), GradientDescent(plan)
 
     def displacement(self, w: Floats) -> Floats:
-        """δ(w): the sum of the stages' own displacements, never a difference of weights."""
+        """Return δ(w), summed from the stages' own displacements so that it keeps its digits."""
         if self._objectives:
             after = self._solver.advance(State(self._by_class(w)), self._objectives, self._order)
             return self._flat(np.add.reduce(after.displacements))
@@ -97,7 +97,7 @@ class CycleMap:
         return total
 
     def stage(self, task: int, w: Floats, steps: int | None = None) -> Floats:
-        """The displacement of a stage on `task`, or of its first `steps`."""
+        """Return the displacement of a stage on `task`, or of only its first `steps` steps."""
         rows, steps = self.rows[task], steps or self._steps
         if isinstance(rows, SplitRows):
             return rows.descend(w, self._step_size, steps, self._terms.proximal)
@@ -105,7 +105,7 @@ class CycleMap:
         return self._flat(descend(self._by_class(w), self._step_size, steps, self._terms))
 
     def contraction(self, w: Floats) -> Floats:
-        """A ≈ −∂δ/∂w. Raises `IntegrationError` if the cycle pushes nearby weights apart.
+        """Return A ≈ −∂δ/∂w. Raise `IntegrationError` if the cycle pushes nearby weights apart.
 
         Two maps I − A and I − B make I − (A + B − BA), and in that form a cycle within 1e-100 of
         the identity keeps its digits.
@@ -128,15 +128,17 @@ class CycleMap:
         return total
 
     def _stage_contraction(self, task: int, w: Floats, delta: Floats) -> tuple[Floats, float]:
-        """A stage's A, and a bound on how far any of its steps is from the identity.
+        """Return the A of one stage, and a bound on how far any of its steps is from the identity.
 
         A step takes A to A + ηH − BA, with B = ηH + ημ. The further the stage moves the margins,
         the more Hessians it gets. Steps that share one are composed by repeated squaring.
         """
         rows, steps = self.rows[task], self._steps
         pulls = rows.pulls(rows.margins(w))
-        move = np.abs(rows.margins(delta))[pulls >= _FAINT * pulls.max()].max(initial=0.0)
-        hessians = int(np.fmin(1 + move / _STILL, _MOST_HESSIANS))
+        move = np.abs(rows.margins(delta))[pulls >= _MIN_WATCHED_PULL * pulls.max()].max(
+            initial=0.0
+        )
+        hessians = int(np.fmin(1 + move / _MARGIN_MOVE_PER_HESSIAN, _MAX_HESSIANS))
         # The first steps of a stage move furthest.
         edges = np.unique(np.ceil(steps * np.linspace(0, 1, hessians + 1) ** 2).astype(int))
         total, largest = np.zeros((len(w), len(w))), 0.0
@@ -155,7 +157,7 @@ class CycleMap:
         return total, largest
 
     def timescale(self, w: Floats) -> float:
-        """The cycles that it takes, roughly, to move a margin by 1 or to undo a perturbation."""
+        """Estimate how many cycles it takes to move a margin by 1, or to undo a perturbation."""
         rate = 1e-101
         for task in self._order:
             rows = self.rows[task]
@@ -164,13 +166,16 @@ class CycleMap:
         return float(1 / rate)
 
     def noise(self, w: Floats) -> Floats:
-        """The rounding error in each entry of δ(w): large pulls may cancel, their errors do not."""
+        """Estimate the rounding error in each entry of δ(w).
+
+        Large pulls may cancel in δ(w), but their rounding errors do not.
+        """
         sizes = np.array([rows.magnitudes(rows.pulls(rows.margins(w))) for rows in self.rows])
         noise: Floats = EPSILON * self.stage_length * (np.bincount(self._order) @ sizes)
         return noise
 
     def loss_change(self, weights: Floats, w: Floats, moves: Sequence[Floats]) -> float:
-        """Σ p |z·move| / L at `weights`, whose coordinates are `w`, summed over the `moves`.
+        """Return Σ p |z·move| / L over the `moves`, at the `weights` whose coordinates are `w`.
 
         It bounds the loss's relative change to first order. No two rows cancel in it, so it also
         vouches for their pulls, on which forgetting rests.
@@ -199,6 +204,7 @@ class CycleMap:
 def _task_rows(
     plan: Plan, tasks: Sequence[LocalObjective], span: Span, split: Split | None
 ) -> list[BinaryRows | SoftmaxRows | SplitRows]:
+    """Return each task's rows in the coordinates of `span`."""
     found: list[BinaryRows | SoftmaxRows | SplitRows] = []
     ends = np.cumsum([task.rows for task in tasks])
     for task, X, end in zip(tasks, span.rows, ends, strict=True):
@@ -210,6 +216,7 @@ def _task_rows(
         signed = X * (2.0 * task.targets - 1.0)[:, None]
         if separable is not None:
             signed = signed @ span.rotation
-            signed[~separable, span.settling :] = 0.0  # It is rounding, and would drown the drift.
+            # These entries are only rounding error, which would drown the slow drift.
+            signed[~separable, span.settling :] = 0.0
         found.append(BinaryRows(signed, plan.loss_function))
     return found

@@ -1,4 +1,4 @@
-"""Chooses the switch from stepping to integrating, and records the integrated path."""
+"""This module chooses when to switch from stepping to integrating, and records the path."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -23,36 +23,37 @@ from seqgd.utils.arrays import Floats
 from seqgd.utils.threads import serial_blas
 
 _COVERED = ("classes", "proximal")
-"""The variations of a plan that can be fast-forwarded."""
+"""Only these departures from the paper's algorithm can be fast-forwarded."""
 _OPTIONS = {
     "schedule": "the function in `step_size`, `steps` or `proximal`",
     "adaptive": "`order`",
     "weights": "`weight`, `class_weight` or `task_weight`",
 }
-"""The options behind the variations that are not named after one."""
+"""A refusal names these options for the variations that are not called after their option."""
 _FIRST_SWITCH, _FIRST_MEAN_SWITCH = 256, 1024
+"""At least this many cycles are stepped in an order that repeats, and in one that is drawn."""
 _STEPPING_WORK = 1 << 37
-"""Entries to pass over in search of a switch: about half a minute."""
-_CALM = 0.01
-"""The stiffness to wait for before following a mean path, for a quarter of that work at most."""
+"""The search for a switch gives up after passing over this many entries of the rows."""
+_PREFERRED_STIFFNESS = 0.01
+"""A mean path waits for the stiffness to fall to this, for at most a quarter of that search."""
 _INSTEAD = "or step directly, without `fast_forward`."
 
 
 class Regime(NamedTuple):
-    """What the theory knows of the tasks that the order visits. Nothing, by default."""
+    """This holds what the theory knows of the tasks that the order visits, which may be nothing."""
 
     grows: bool = False
-    """Whether some rows are separable, so that the weights grow for ever."""
+    """This is true if some rows are separable, so that the weights grow for ever."""
     split: Split | None = None
-    """If only some are."""
+    """If only some rows are separable, this says which."""
     minimizer: Floats | None = None
-    """Outputs × columns, if none is and the order does not repeat."""
+    """This is w⋆, as outputs × columns, if no row is separable and the order is drawn."""
 
 
 def require_applicable(
     plan: Plan, tasks: Sequence[Objective], record: Record
 ) -> list[LocalObjective]:
-    """The tasks, if this run can be fast-forwarded. Otherwise an error that says why not."""
+    """Return the tasks if this run can be fast-forwarded, or raise an error that says why not."""
     for key, phrase in plan.variations.items():
         if key not in _COVERED:
             raise InputError(
@@ -110,7 +111,7 @@ def _step_then_integrate(
     """Double the cycles stepped until the integration from there keeps its tolerance."""
     plan, period = loop.plan, loop.plan.order.period
     entries = plan.shape[0] * cycle_map.span.rows[0].shape[1] * np.mean(plan.rows)
-    patience = max(1 << 12, int(_STEPPING_WORK / (period * plan.steps[0] * (entries + 256))))
+    max_stepped = max(1 << 12, int(_STEPPING_WORK / (period * plan.steps[0] * (entries + 256))))
     not_before: float = _FIRST_SWITCH if plan.order.repeats else _FIRST_MEAN_SWITCH
     cause, reached = ROUGH, 0.0
     while True:
@@ -124,16 +125,18 @@ def _step_then_integrate(
                 cause, reached, not_before = str(error), error.reached, error.failed
                 report.anchor = anchor, False
         target = max(_FIRST_SWITCH, 2 * cycle)
-        if max(target, not_before) > patience and cycles > 2 * patience:
+        if max(target, not_before) > max_stepped and cycles > 2 * max_stepped:
             report.anchor = anchor, switched
-            raise _gave_up(plan, cause, max(reached, 2 * patience))
+            raise _gave_up(plan, cause, max(reached, 2 * max_stepped))
         loop.run_to(min(target, cycles) * period)
         if target >= cycles:
             return None
         ready = target >= not_before
         if ready and isinstance(cycle_map, MeanMap):
-            waiting = regime.minimizer is None and 8 * target <= patience
-            ready = cycle_map.stiffness(loop.state.weights) <= (_CALM if waiting else MAX_STIFFNESS)
+            waiting = regime.minimizer is None and 8 * target <= max_stepped
+            ready = cycle_map.stiffness(loop.state.weights) <= (
+                _PREFERRED_STIFFNESS if waiting else MAX_STIFFNESS
+            )
             cause = NOISY
         report.anchor = loop.state, ready
 
@@ -141,7 +144,9 @@ def _step_then_integrate(
 def _integrate_and_record(
     loop: Loop, cycle_map: CycleMap, cycles: int, report: ForwardReport
 ) -> None:
-    """A record ends in one true cycle, so that forgetting is measured as in any run.
+    """Integrate to the horizon, and take the loop through each cycle that may be recorded.
+
+    The last cycle before a record is stepped, so that its forgetting is measured as in any run.
 
     A mean path has no cycle of its own to step, and so no forgetting.
     """
@@ -168,7 +173,7 @@ def _integrate_and_record(
 
 
 def _grid(switch: int, cycles: int, record: Record) -> list[int]:
-    """The switch, and every later cycle that may be recorded."""
+    """Return the cycle of the switch, and every later cycle that may be recorded."""
     grid = [switch]
     while grid[-1] < cycles:
         grid.append(min(next_grid_cycle(grid[-1]), cycles))
@@ -177,6 +182,7 @@ def _grid(switch: int, cycles: int, record: Record) -> list[int]:
 
 
 def _gave_up(plan: Plan, cause: str, reached: float) -> RunError:
+    """Return the error that names a horizon within reach, rounded down to two digits."""
     unit = 10 ** (len(str(int(reached))) - 2)
     most = f"{int(reached) // unit * unit:.2g}"
     remedy = "lower `step_size`, "

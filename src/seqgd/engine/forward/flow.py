@@ -1,4 +1,4 @@
-"""The smooth path through the ends of the cycles, followed in s = ln J.
+"""This module follows the smooth path through the ends of the cycles, in s = ln J.
 
 The ends obey w(J + 1) − w(J) = δ(w(J)). Late in a run they lie on a smooth curve, so take w to be
 the polynomial in s through a new point and the last six, a step h apart, and ask the equation to
@@ -24,45 +24,45 @@ from seqgd.engine.forward.span import EPSILON
 from seqgd.utils.arrays import Floats
 
 _TOLERANCE = 1e-12
-"""Of one step's error, relative to the weights."""
+"""One step may add an error of this size, relative to the weights."""
 ROUNDING = "the slow drift of the weights is lost in rounding"
 ROUGH = "the cycle is too far from the identity for the weights to follow a smooth path"
 
 _ORDER = 6
 _ERROR_CONSTANT = 1 / 17
-"""A step's error over ∇⁷w: 1 / (7 Σ 1/k)."""
+"""A step's error is ∇⁷w times this constant, which is 1 / (7 Σ 1/k)."""
 _FIRST_STEP, _SHORTEST_STEP = 8, 3
-"""In applications of the map. The formula is unstable for a step of one."""
+"""These steps are counted in applications of the map. The formula is unstable at a step of one."""
 _LONGEST_STEP = 8.0
-_ATTEMPTS = 50_000
-_ITERATIONS = 6
-_STALE = 16.0
-"""Newton iterations, beyond two a step, that cost about as much as a new Jacobian."""
-_AGEING = 0.25
-"""What each step counts for besides, since a Jacobian that is too large feigns convergence."""
+_MAX_ATTEMPTS = 50_000
+_MAX_ITERATIONS = 6
+_MAX_WEAR = 16.0
+"""A Jacobian is renewed once it has cost this many Newton iterations beyond two for each step."""
+_WEAR_PER_STEP = 0.25
+"""Every step adds this much wear, since a Jacobian that has grown too large feigns convergence."""
 _LARGEST_NOISE = 1e-9
 
 _K: Floats = np.arange(_ORDER + 1, dtype=float)
 
 
 def norm(w: Floats) -> float:
-    """Euclidean, and safe from overflow and underflow."""
+    """Return the Euclidean norm, without overflow or underflow on the way."""
     return float(dnrm2(w))
 
 
 def _basis(x: Floats) -> Floats:
-    """Row i gives w(s + x_i h) from ∇⁰w, …, ∇⁶w at s, by Newton's backward formula."""
+    """Return the matrix whose row i gives w(s + x_i h) from ∇⁰w, …, ∇⁶w, by Newton's formula."""
     factors: Floats = (x[:, None] + _K - 1) / _K.clip(1)
     factors[:, 0] = 1.0
     return factors.cumprod(axis=1)
 
 
 _DIFFERENCING = _basis(-_K).round()
-"""From values at s, s − h, … to their differences: this matrix is its own inverse."""
+"""This matrix turns the values at s, s − h, … into their differences, and is its own inverse."""
 
 
 class Jacobian:
-    """A = −∂δ/∂w at one point of the path, carried along it for as long as it serves.
+    """This is A = −∂δ/∂w at one point of the path, which is reused for as long as it serves.
 
     A is steady where the weights settle, and falls like 1/J where they grow. So each of those two
     blocks of its rows is extrapolated as a power of J, measured against the Jacobian `before`.
@@ -80,7 +80,8 @@ class Jacobian:
         self._jitter = cycle_map.displacement(nudged) - cycle_map.displacement(w)
         self._shifts = np.zeros(2)
         self.noise = self.wear = 0.0
-        """How far rounding moves a solution; and what staleness has cost so far."""
+        """`noise` is how far rounding moves a solution, and `wear` counts the extra iterations
+        that this Jacobian has cost."""
 
     def at(self, s: float) -> Floats:
         return self._matrix * self._fading(s)[self._block, None]
@@ -102,7 +103,7 @@ class Jacobian:
 
 
 class Flow:
-    """The path from `w` at `cycle`.
+    """This is the path that starts from the weights `w` after `cycle` cycles.
 
     Its steps depend on no horizon, so a longer run passes through the very same points. The
     caller silences NumPy's floating-point warnings.
@@ -111,7 +112,8 @@ class Flow:
     def __init__(self, cycle_map: CycleMap, cycle: int, w: Floats) -> None:
         self._map, self._start, self._looseness = cycle_map, cycle, 1.0
         self._unit = max(cycle, cycle_map.timescale(w))
-        """s = ln(1 + (J − start)/unit): a tiny step's first, straight stretch stays straight."""
+        """Time is s = ln(1 + (J − start)/unit), which is linear in J while the weights move
+        linearly, as they do at first under a tiny step."""
         points = [w]
         for _ in range(_ORDER):
             for _ in range(_FIRST_STEP):
@@ -123,17 +125,18 @@ class Flow:
         self._differences[0] = w
         self._jacobian = Jacobian(cycle_map, self._s, w, None)
         self._errors: list[float] = []
-        """Of the steps of this size, over what is allowed."""
+        """These are the errors of the steps of the present size, as fractions of what is
+        allowed."""
         self._attempts = 0
 
     def loosened(self, factor: float) -> Self:
-        """A path that goes its own way from here, with `factor` times the tolerance."""
+        """Return an independent copy of this path, with `factor` times the tolerance."""
         other = copy(self)
         other._looseness, other._jacobian, other._errors = factor, copy(self._jacobian), []
         return other
 
     def at(self, cycle: float) -> Floats:
-        """The weights after `cycle` cycles. Calls must come in increasing order."""
+        """Return the weights after `cycle` cycles. Calls must come in increasing order."""
         s = math.log1p((cycle - self._start) / self._unit)
         while self._s < s:
             self._step()
@@ -141,12 +144,13 @@ class Flow:
         return w
 
     def contraction(self) -> Floats:
-        """A, roughly, at the latest point."""
+        """Estimate A = −∂δ/∂w at the latest point."""
         return self._jacobian.at(self._s)
 
     def _step(self) -> None:
+        """Advance by one step, shortening it or renewing the Jacobian until its error is allowed."""
         if len(self._errors) > _ORDER:
-            growth = min(_resizing(max(self._errors[-3:])), 4.0, _LONGEST_STEP / self._h)
+            growth = min(_step_factor(max(self._errors[-3:])), 4.0, _LONGEST_STEP / self._h)
             if not 0.9 < growth < 1.1:
                 self._resize(growth)
         failures = 0
@@ -154,9 +158,12 @@ class Flow:
             self._attempts += 1
             s, predicted = self._s + self._h, self._differences[::-1].cumsum(axis=0)[::-1]
             cycle = self._unit * math.exp(s)
-            if self._attempts > _ATTEMPTS or self._h * cycle < _SHORTEST_STEP * self._map.stride:
+            if (
+                self._attempts > _MAX_ATTEMPTS
+                or self._h * cycle < _SHORTEST_STEP * self._map.stride
+            ):
                 raise IntegrationError(ROUGH)
-            fresh = self._jacobian.wear > _STALE or failures > 1
+            fresh = self._jacobian.wear > _MAX_WEAR or failures > 1
             if fresh:
                 self._jacobian = Jacobian(self._map, self._s, self._differences[0], self._jacobian)
             correction, error = self._correct(s, cycle, predicted)
@@ -166,14 +173,17 @@ class Flow:
                 return
             failures += 1
             if error < math.inf:
-                self._resize(max(_resizing(error), 0.3))
+                self._resize(max(_step_factor(error), 0.3))
             elif fresh:
                 self._resize(0.5)
             else:
                 self._jacobian.wear = math.inf
 
     def _correct(self, s: float, cycle: float, predicted: Floats) -> tuple[Floats, float]:
-        """∇⁷w by Newton's method, and the step's error over what is allowed: ∞ if Newton fails."""
+        """Find ∇⁷w by Newton's method, and return it with the error of the step.
+
+        The error is a fraction of what is allowed, and is infinite if Newton's method fails.
+        """
         stride, jacobian, w = self._map.stride, self._jacobian, predicted[0]
         factors = ((math.log1p(stride / cycle) / self._h + _K[:-1]) / _K[1:]).cumprod() / stride
         slope, shift = factors @ predicted[1:], float(factors.sum())
@@ -183,7 +193,7 @@ class Flow:
             raise IntegrationError(ROUNDING)
         allowed = self._looseness * (_TOLERANCE * size + 30 * jacobian.noise)
         correction, last = np.zeros_like(w), math.inf
-        for iteration in range(_ITERATIONS):
+        for iteration in range(_MAX_ITERATIONS):
             residual = self._map.displacement(w + correction) - slope - shift * correction
             change = jacobian.solve(residual)
             correction += change
@@ -191,7 +201,7 @@ class Flow:
             # What is left over is extrapolated with a gain of up to 2⁷, so it must be small.
             left = moved * min(1.0, 2 * moved / last) if iteration else moved
             if left <= 0.03 * allowed + 2 * jacobian.noise:
-                jacobian.wear += max(iteration - 1, 0) + _AGEING
+                jacobian.wear += max(iteration - 1, 0) + _WEAR_PER_STEP
                 return correction, _ERROR_CONSTANT * norm(correction) / allowed
             if not moved < min(last, 1e-3 * size):
                 break
@@ -205,6 +215,6 @@ class Flow:
         self._errors = []
 
 
-def _resizing(error: float) -> float:
-    """The factor on the step that would leave this error well within what is allowed."""
+def _step_factor(error: float) -> float:
+    """Return the factor on the step that would bring this error well within what is allowed."""
     return float(0.8 * max(error, 1e-10) ** (-1 / (_ORDER + 1)))

@@ -1,4 +1,4 @@
-"""Integration from the switch to the horizon, with an estimate of its error."""
+"""This module integrates from the switch to the horizon, and estimates the error."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -14,11 +14,11 @@ from seqgd.utils.arrays import Floats
 
 WEIGHT_TOLERANCE = 1e-7
 LOSS_TOLERANCE = 1e-5
-"""Both are relative."""
+"""These two are the largest relative errors that are accepted in the weights and in the loss."""
 
 _LOOSENESS = 10.0
 _SAFETY = 2.0
-_FLOOR = 3e-11
+_MIN_ERROR = 3e-11
 """No smaller relative error is claimed, however well the two paths agree."""
 _NEWTON_STEPS = 25
 
@@ -33,7 +33,7 @@ class Inexact(ArithmeticError):
 
 @dataclass
 class IntegratedPath:
-    """The coordinates at the cycles asked for, and the largest relative errors among them."""
+    """This holds the coordinates at the cycles asked for, and their largest relative errors."""
 
     path: dict[float, Floats] = field(default_factory=dict)
     weight_error: float = 0.0
@@ -47,7 +47,7 @@ def integrate(
     cycles: Sequence[float],
     pause: Callable[[], None],
 ) -> IntegratedPath:
-    """Integrate twice from `weights` at cycle `switch`, and keep the better. Raises `Inexact`.
+    """Integrate twice from `weights` at cycle `switch`. Keep the better path, or raise `Inexact`.
 
     The second path has a tighter tolerance, so the gap between the two is about the error of the
     first, and well above that of the second.
@@ -61,13 +61,13 @@ def integrate(
             for cycle in cycles:
                 pause()
                 gap = _SAFETY * (rough.at(cycle) - (w := fine.at(cycle)))
-                blur = _rounding_error(cycle_map, fine, w, cycle)
-                floor = (_FLOOR + EPSILON * switch) * w
-                weight_error = (norm(gap) + blur + norm(floor)) / (norm(w) or 1.0)
+                rounding = _rounding_error(cycle_map, fine, w, cycle)
+                floor = (_MIN_ERROR + EPSILON * switch) * w
+                weight_error = (norm(gap) + rounding + norm(floor)) / (norm(w) or 1.0)
                 whole = cycle_map.span.weights(w, weights)
-                loss_error = cycle_map.loss_change(whole, w, (gap, floor)) + _FLOOR
+                loss_error = cycle_map.loss_change(whole, w, (gap, floor)) + _MIN_ERROR
                 if not (weight_error <= WEIGHT_TOLERANCE and loss_error <= LOSS_TOLERANCE):
-                    raise IntegrationError(ROUGH if blur <= norm(gap) else ROUNDING)
+                    raise IntegrationError(ROUGH if rounding <= norm(gap) else ROUNDING)
                 result.weight_error = max(result.weight_error, weight_error)
                 result.loss_error = max(result.loss_error, loss_error)
                 result.path[cycle], reached = w, cycle
@@ -81,19 +81,21 @@ def integrate(
 
 
 def _rounding_error(cycle_map: CycleMap, flow: Flow, w: Floats, cycle: float) -> float:
-    """Each cycle's rounding adds up for as long as a direction remembers it.
+    """Estimate the error in the weights that the rounding of every cycle has added up to.
 
-    Both paths may share it, so their gap need not show it.
+    It accumulates along a direction until the cycles contract it away. Both paths may share this
+    error, so their gap need not show it.
     """
     noise, memory = cycle_map.noise(w), cycle * math.log(cycle)
-    if (unchecked := norm(noise) * memory) <= _FLOOR * norm(w):
+    if (unchecked := norm(noise) * memory) <= _MIN_ERROR * norm(w):
         return unchecked
-    errors = noise[:, None] * np.cos(np.outer(np.arange(len(w)) ** 2, (1, 2, 3)))  # Of mixed signs.
+    # The cosines give three trial errors whose entries have mixed signs.
+    errors = noise[:, None] * np.cos(np.outer(np.arange(len(w)) ** 2, (1, 2, 3)))
     return norm(np.linalg.solve(flow.contraction() + np.eye(len(w)) / memory, errors).ravel())
 
 
 def limit_cycle(cycle_map: CycleMap, weights: Floats) -> Floats | None:
-    """An attracting fixed point of the cycle near `weights`; None if Newton finds none."""
+    """Return an attracting fixed point of the cycle near `weights`, or None if none is found."""
     w = cycle_map.span.coordinates(weights)
     try:
         with np.errstate(all="ignore"):
@@ -101,13 +103,13 @@ def limit_cycle(cycle_map: CycleMap, weights: Floats) -> Floats | None:
                 A = cycle_map.contraction(w)
                 step: Floats = np.linalg.solve(A, cycle_map.displacement(w)).astype(float)
                 w = w + step
-                blur = norm(cycle_map.noise(w)) / np.linalg.svd(A, compute_uv=False)[-1]
-                if norm(step) <= blur + 1e-13 * norm(w):
+                rounding = norm(cycle_map.noise(w)) / np.linalg.svd(A, compute_uv=False)[-1]
+                if norm(step) <= rounding + 1e-13 * norm(w):
                     reach = max(
                         np.abs(rows.margins(np.ones(len(w)))).max() for rows in cycle_map.rows
                     )
-                    sharp = (blur + norm(step)) * reach < 1e-6
-                    return cycle_map.span.weights(w, weights) if sharp else None
+                    precise = (rounding + norm(step)) * reach < 1e-6
+                    return cycle_map.span.weights(w, weights) if precise else None
     except (IntegrationError, Diverged, np.linalg.LinAlgError):
         pass
     return None

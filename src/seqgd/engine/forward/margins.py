@@ -1,4 +1,4 @@
-"""A task's loss as a function of its margins, with the derivatives that fast-forward needs.
+"""This module gives a task's loss and its derivatives as functions of the margins.
 
 Row i has a margin u_ic = z_ic·w against each wrong class c, where z_ic = (e_y − e_c) ⊗ x_i. Its
 loss is ln(1 + Σ_c exp(−u_ic)), and its pulls are p_ic = −∂loss/∂u_ic. With two classes there is one
@@ -15,11 +15,11 @@ from seqgd.utils.arrays import Floats, Ints
 
 _NEGLIGIBLE = 1e-15
 """A row with less than this share of the largest curvature is left out of a Hessian."""
-_NUDGE = 1e-4
+_DIFFERENCE_STEP = 1e-4
 
 
 class BinaryRows:
-    """Two classes: `X` holds the signed rows z_i. Margins and pulls are rows × 1."""
+    """These are rows of two classes. `X` holds the signed rows; margins and pulls are rows × 1."""
 
     def __init__(self, X: Floats, loss: LossFunction) -> None:
         self.X, self._loss = X, loss
@@ -34,11 +34,11 @@ class BinaryRows:
         return -self._loss.derivative(margins)
 
     def combine(self, pulls: Floats) -> Floats:
-        """Σ p z."""
+        """Return Σ p z, which is minus the gradient of the loss."""
         return pulls[:, 0] @ self.X
 
     def magnitudes(self, pulls: Floats) -> Floats:
-        """Σ p |z|, to which the rounding error of `combine` is proportional."""
+        """Return Σ p |z|, to which the rounding error of `combine` is proportional."""
         return pulls[:, 0] @ np.abs(self.X)
 
     def hessian(self, w: Floats) -> Floats:
@@ -46,21 +46,23 @@ class BinaryRows:
         return weighted.T @ weighted
 
     def mean_extra_pulls(self, w: Floats, covariance: Floats) -> Floats:
-        """E[p(w + e)] − p(w) to second order, for a noise e of mean zero and this covariance."""
+        """Return E[p(w + e)] − p(w) to second order, for a noise e with this covariance."""
         margins, curvature = self.margins(w), self._loss.curvature
-        third = (curvature(margins + _NUDGE) - curvature(margins - _NUDGE)) / (2 * _NUDGE)
+        third = (curvature(margins + _DIFFERENCE_STEP) - curvature(margins - _DIFFERENCE_STEP)) / (
+            2 * _DIFFERENCE_STEP
+        )
         variances: Floats = np.vecdot(self.X @ covariance, self.X)
         return -third * variances[:, None] / 2
 
 
 class SoftmaxRows:
-    """Several classes, with the methods of `BinaryRows`. The z_ic are never stored."""
+    """These rows of several classes have the methods of `BinaryRows`, and never store the z_ic."""
 
     def __init__(self, X: Floats, targets: Ints, contrasts: Floats) -> None:
         others = np.arange(contrasts.shape[1])
         self.X, self.wrong = X, others + (others >= targets[:, None])
         self._lift = contrasts[targets, None] - contrasts[self.wrong]
-        """Rows × wrong classes × contrasts: e_y − e_c."""
+        """This holds e_y − e_c for each row and wrong class, in the basis of the contrasts."""
 
     def margins(self, w: Floats) -> Floats:
         scores = self.X @ w.reshape(self._lift.shape[1], -1).T
@@ -82,7 +84,7 @@ class SoftmaxRows:
         return np.tile(pulls.sum(axis=1) @ np.abs(self.X), self._lift.shape[1])
 
     def hessian(self, w: Floats, pairs: NDArray[np.bool_] | bool = True) -> Floats:
-        """Σ_i Σ_cd (diag p_i − p_i p_iᵀ)_cd z_ic z_idᵀ, over the `pairs` (i, c, d)."""
+        """Return Σ_i Σ_cd (diag p_i − p_i p_iᵀ)_cd z_ic z_idᵀ, over the `pairs` (i, c, d)."""
         pulls, (_, others, _) = self.pulls(self.margins(w)), self._lift.shape
         curvatures = pairs * pulls[:, :, None] * (np.eye(others) - pulls[:, None, :])
         sizes = np.abs(curvatures).max(axis=(1, 2))
@@ -98,9 +100,10 @@ class SoftmaxRows:
         return hessian
 
     def mean_extra_pulls(self, w: Floats, covariance: Floats) -> Floats:
-        """With V the covariance of a row's margins, it is p_c (q_c − Σ_d p_d q_d)/2.
+        """Return E[p(w + e)] − p(w) to second order, for a noise e with this covariance.
 
-        Here q_c = (e_c − p)ᵀ V (e_c − p), and the sum takes in the true class, whose e is zero.
+        With V the covariance of a row's margins, that is p_c (q_c − Σ_d p_d q_d)/2, where q_c =
+        (e_c − p)ᵀ V (e_c − p). The sum takes in the true class, whose e is zero.
         """
         (rows, others, _), width = self._lift.shape, self.X.shape[1]
         pulls, by_contrast = self.pulls(self.margins(w)), covariance.reshape(others, width, -1)
@@ -108,13 +111,14 @@ class SoftmaxRows:
         scores = np.stack([np.vecdot(each, self.X[:, None, :]) for each in products], axis=1)
         V = self._lift @ scores @ self._lift.mT
         Vp = np.vecdot(V, pulls[:, None, :])
-        q = np.diagonal(V, axis1=1, axis2=2) - 2 * Vp  # Less pᵀVp, which is in every q and cancels.
+        # The term pᵀVp is left out, since it is in every q and cancels.
+        q = np.diagonal(V, axis1=1, axis2=2) - 2 * Vp
         extra: Floats = pulls * (q - np.vecdot(pulls, q)[:, None]) / 2
         return extra
 
 
 class SplitRows:
-    """Partly separable tasks of several classes, in the rotated coordinates of a `Span`.
+    """These are partly separable rows of several classes, in the rotated coordinates of a `Span`.
 
     What the inseparable margins contribute is summed apart, and kept to the coordinates that
     settle. Its rounding error then cannot drown the slow drift in the others.
@@ -131,20 +135,25 @@ class SplitRows:
         return self._rows.margins(self._whole @ w)
 
     def combine(self, pulls: Floats) -> Floats:
-        fading, lasting = (self._rows.combine(part) for part in self._parts(pulls))
-        return fading @ self._whole + lasting @ self._settling
+        of_separable, of_inseparable = (self._rows.combine(part) for part in self._parts(pulls))
+        return of_separable @ self._whole + of_inseparable @ self._settling
 
     def magnitudes(self, pulls: Floats) -> Floats:
-        fading, lasting = (self._rows.magnitudes(part) for part in self._parts(pulls))
-        return fading @ np.abs(self._whole) + lasting @ np.abs(self._settling)
+        of_separable, of_inseparable = (self._rows.magnitudes(part) for part in self._parts(pulls))
+        return of_separable @ np.abs(self._whole) + of_inseparable @ np.abs(self._settling)
 
     def hessian(self, w: Floats) -> Floats:
         pairs = self._separable[:, :, None] | self._separable[:, None, :]
-        fading, lasting = (self._rows.hessian(self._whole @ w, part) for part in (pairs, ~pairs))
-        return self._whole.T @ fading @ self._whole + self._settling.T @ lasting @ self._settling
+        of_separable, of_inseparable = (
+            self._rows.hessian(self._whole @ w, part) for part in (pairs, ~pairs)
+        )
+        return (
+            self._whole.T @ of_separable @ self._whole
+            + self._settling.T @ of_inseparable @ self._settling
+        )
 
     def descend(self, w: Floats, step_size: float, steps: int, proximal: float) -> Floats:
-        """A stage's displacement, which is a combination of the rows: δ = Σ total_ic z_ic."""
+        """Return a stage's displacement, summed as a combination of the rows: Σ total_ic z_ic."""
         rows, start, totals = self._rows, self._whole @ w, np.zeros(self._separable.shape)
         for step in range(steps):
             pulls = rows.pulls(rows.margins(start + rows.combine(totals) if step else start))

@@ -1,4 +1,4 @@
-"""Random and shuffled order: the mean path over all draws, and a seed's distance from it.
+"""This module finds the mean path of a drawn order, and how far a seed's own path is from it.
 
 Let δ_m be the displacement of a stage on task m, δ their sum, and H_m = ηK ∇²L_m. The mean path,
 and the covariance Q of what one cycle adds to it, are to second order
@@ -29,20 +29,20 @@ from seqgd.engine.plan import Plan
 from seqgd.utils.arrays import Floats
 
 MAX_STIFFNESS = 1.5
-"""The largest λ_max(H) to switch at. Stepped seeds were then up to 1.5 spreads from the mean."""
+"""The switch waits until λ_max(H) is below this, where seeds kept within 1.5 spreads."""
 NOISY = "the draws move the weights too far for a mean path to describe them"
 
 _MAX_LATER_STIFFNESS, _MAX_LOSS_SPREAD = 2.0, 0.5
-"""Beyond either, the path is refused."""
+"""The path is refused if λ_max(H), or the relative spread of the loss, later passes its limit."""
 _INTERVAL = math.log(10) / 9.5
-"""The longest stretch of ln J over which H and Q are held fixed."""
+"""H and Q are held fixed over a stretch of ln J that is at most this long."""
 
 
 class MeanMap(CycleMap):
-    """`displacement` is dw/dJ on the mean path."""
+    """In this map, `displacement` gives dw/dJ on the mean path."""
 
     stride = 2.0**-10
-    """Short enough for a difference to be a derivative, to far within the spread."""
+    """This is short enough for a difference to be a derivative, to far within the spread."""
 
     def __init__(self, plan: Plan, tasks: Sequence[LocalObjective]) -> None:
         super().__init__(plan, tasks, None)
@@ -57,7 +57,7 @@ class MeanMap(CycleMap):
         return self.stage_length * sum((rows.hessian(w) for rows in self.rows), np.zeros(1))
 
     def stiffness(self, weights: Floats) -> float:
-        """λ_max(H): how much of a perturbation one cycle can undo."""
+        """Return λ_max(H), which is how much of a perturbation one cycle can undo."""
         with np.errstate(all="ignore"):
             H = self.contraction(self.span.coordinates(weights))
         return float(np.linalg.eigvalsh(H)[-1]) if np.isfinite(H).all() else math.inf
@@ -65,7 +65,7 @@ class MeanMap(CycleMap):
     def spreads(
         self, cycles: Sequence[int], path: Mapping[float, Floats], pause: Callable[[], None]
     ) -> list[list[float]]:
-        """`ForwardReport.spreads` for the `cycles` after the first. Raises `Inexact`.
+        """Return `ForwardReport.spreads` for the `cycles` after the first, or raise `Inexact`.
 
         `path` holds the mean path at the middle of each of their `intervals`. In H's eigenbasis
         both equations are solved exactly over one.
@@ -84,19 +84,21 @@ class MeanMap(CycleMap):
                 covariance = V @ P @ V.T
                 push = self._mean_extra_displacement(w, covariance + excursions)
                 bias = V @ (np.exp(-x) * (bias @ V) + length * exprel(-x) * (push @ V))
-                of_loss = self._loss_spread(w, H, covariance, bias)
-                if not (rates[-1] <= _MAX_LATER_STIFFNESS and of_loss <= _MAX_LOSS_SPREAD):
+                loss_spread = self._loss_spread(w, H, covariance, bias)
+                if not (rates[-1] <= _MAX_LATER_STIFFNESS and loss_spread <= _MAX_LOSS_SPREAD):
                     raise Inexact(first, last, NOISY)
-            of_weights = math.sqrt(max(np.trace(covariance), 0.0) + bias @ bias)
+            weight_spread = math.sqrt(max(np.trace(covariance), 0.0) + bias @ bias)
             # Third-order terms put the path out by about Σ 1/J² cycles, which the loss can show.
-            found.append([float(last), of_weights, math.hypot(of_loss, 1 / (cycles[0] * last))])
+            found.append(
+                [float(last), weight_spread, math.hypot(loss_spread, 1 / (cycles[0] * last))]
+            )
         return found
 
     def _stages(self, w: Floats) -> Floats:
         return np.array([self.stage(task, w) for task in range(len(self.rows))])
 
     def _coefficients(self, w: Floats) -> tuple[Floats, Floats, Floats | float]:
-        """H, Q, and the covariance of the excursions within a cycle that P leaves out."""
+        """Return H, Q, and the covariance of the excursions within a cycle that P leaves out."""
         deltas = self._stages(w)
         centred = deltas - deltas.mean(axis=0)
         scatter = centred.T @ centred
@@ -119,7 +121,7 @@ class MeanMap(CycleMap):
         return self.stage_length * total
 
     def _loss_spread(self, w: Floats, H: Floats, covariance: Floats, bias: Floats) -> float:
-        """The root mean square of (g·e + eᵀ∇²L e/2) / L, for a Gaussian e of mean `bias`."""
+        """Return the root mean square of (g·e + eᵀ∇²L e/2) / L, for Gaussian e of mean `bias`."""
         margins = [(rows, rows.margins(w)) for rows in self.rows]
         loss = sum(rows.loss(each) for rows, each in margins) or 1.0
         slope = -sum((rows.combine(rows.pulls(each)) for rows, each in margins), 0 * w) / loss
@@ -129,7 +131,7 @@ class MeanMap(CycleMap):
 
 
 def intervals(first: int, last: int) -> list[tuple[float, float]]:
-    """The geometric middle and the length of each part of a stretch of cycles."""
+    """Divide a stretch of cycles into parts, and return the geometric middle and length of each."""
     whole = math.log1p((last - first) / first)
     count = math.ceil(whole / _INTERVAL)
     starts = (first * math.exp(whole * part / count) for part in range(count))

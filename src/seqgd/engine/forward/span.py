@@ -1,4 +1,4 @@
-"""Orthonormal coordinates for the weights that training can move."""
+"""This module gives orthonormal coordinates to the weights that training can move."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,24 +13,26 @@ from seqgd.errors import InputError
 from seqgd.utils.arrays import Floats, Ints, Matrix
 
 MAX_SPAN = 1_000
-"""Coordinates: the integrator factors matrices of this side."""
+"""There may be at most this many coordinates, since the integrator factors matrices of that
+side."""
 MAX_ENTRIES = 50_000_000
-"""Rows × columns that are not all zero × classes but one."""
+"""This limits the product of the rows, the columns that are in use, and the classes but one."""
 
 EPSILON = float(np.finfo(float).eps)
 
 
 class Split(NamedTuple):
-    """How partly separable tasks divide."""
+    """This says how the rows of partly separable tasks divide."""
 
     separable: NDArray[np.bool_]
-    """For the visited tasks' rows, stacked. Past two classes, rows × classes: against which."""
+    """This marks the separable rows of the visited tasks. Past two classes it is rows × classes,
+    and marks the classes that each row can be separated from."""
     settling: Floats
-    """Flat weights × dimension: a basis of the span of the rows that cannot be separated."""
+    """The columns of this matrix are a basis of the span of the rows that cannot be separated."""
 
 
 def used_columns(plan: Plan, tasks: Sequence[LocalObjective]) -> Ints:
-    """The columns that are not zero throughout. Refuses tasks that are too large."""
+    """Return the columns that are not zero throughout. Refuse tasks that are too large."""
     used = np.zeros(plan.encoding.width, bool)
     for task in tasks:
         used[task.X.any(axis=0) if task.dense else task.X.indices] = True
@@ -49,7 +51,7 @@ def used_columns(plan: Plan, tasks: Sequence[LocalObjective]) -> Ints:
 
 
 class Span:
-    """The span of the tasks' rows, times the contrasts between classes.
+    """This is the span of the tasks' rows, times the contrasts between classes.
 
     No step leaves it. Outside it a cycle has no stiffness at all, so rounding errors there would
     be multiplied by the number of cycles. With a `split`, the first `settling` coordinates span
@@ -62,24 +64,24 @@ class Span:
         rows = [_dense_rows(task, used) for task in tasks]
         self._basis = _row_space(np.vstack(rows))
         self.rows = rows if self._basis is None else [X @ self._basis for X in rows]
-        """Each task's, in a basis of their span."""
+        """These are the rows of each task, in a basis of the span."""
         self.contrasts: Floats = helmert(plan.shape[0]).T if plan.shape[0] > 1 else np.ones((1, 1))
-        """Outputs × (classes − 1), orthonormal."""
+        """This matrix of outputs × (classes − 1) has orthonormal columns."""
         self.rotation: Floats | None = None
-        """From the coordinates to contrasts × the columns of `rows`, if a split sets them apart."""
+        """With a split, this matrix turns coordinates into contrasts × the columns of `rows`."""
         self.settling = 0
         if split is not None and split.settling.size:
             inside = [self.coordinates(each.reshape(plan.shape)) for each in split.settling.T]
             self.rotation, self.settling = qr(np.transpose(inside))[0], len(inside)
 
     def coordinates(self, weights: Floats) -> Floats:
-        """Of the part of `weights` (outputs × columns) within the span."""
+        """Return the coordinates of the part of `weights` (outputs × columns) within the span."""
         w = self.contrasts.T @ weights[:, self._columns]
         w = (w if self._basis is None else w @ self._basis).ravel()
         return w if self.rotation is None else w @ self.rotation
 
     def weights(self, w: Floats, like: Floats) -> Floats:
-        """The weights with coordinates `w` that agree with `like` outside the span."""
+        """Return the weights with coordinates `w` that agree with `like` outside the span."""
         weights, move = like.copy(), w - self.coordinates(like)
         move = move if self.rotation is None else self.rotation @ move
         move = self.contrasts @ move.reshape(self.contrasts.shape[1], -1)
@@ -93,7 +95,7 @@ def _dense_rows(task: LocalObjective, used: Ints) -> Floats:
 
 
 def _row_space(X: Floats) -> Floats | None:
-    """An orthonormal basis (columns × rank) of the span of X's rows; None if that is everything.
+    """Return an orthonormal basis of the span of X's rows, or None if they span everything.
 
     The rank is judged with columns of equal size, since 1e100 cycles make up for any unit.
     """
