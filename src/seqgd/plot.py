@@ -1,4 +1,4 @@
-"""The figures of the report, on Matplotlib axes.
+"""These functions draw the figures of a report on Matplotlib axes.
 
 Each function draws on `ax`, or on a new pyplot figure, and returns the axes. Fonts and line widths
 follow `matplotlib.rcParams`. Curves are solid where the run was stepped, and dashed where it was

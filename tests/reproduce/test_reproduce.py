@@ -11,7 +11,7 @@ from worked import EXPECTED, case
 import seqgd
 from seqgd.reproduce import checks, cyclic, examples, horizons, page
 from seqgd.reproduce.results import Check, Section
-from seqgd.run import Run
+from seqgd.run import Run, outcome_of, provenance_of, results_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::seqgd.SeqgdWarning")]
 
@@ -22,9 +22,10 @@ def failures(found):
 
 def altered(run, field, change):
     """`run`, with one field of its records changed."""
-    records = run._outcome.records.copy()
+    records = outcome_of(run).records.copy()
     records[field] = change(records)
-    return Run(replace(run._outcome, records=records), run._provenance, run._findings)
+    outcome = replace(outcome_of(run), records=records)
+    return Run(outcome, provenance_of(run), results_of(run).findings)
 
 
 @pytest.fixture(scope="module")

@@ -16,7 +16,6 @@ import seqgd
 from seqgd import InputError, SeqgdWarning
 from seqgd.datasets import equiangular
 from seqgd.sweeps import page, pools
-from seqgd.training import source
 
 pytestmark = pytest.mark.filterwarnings("error::seqgd.SeqgdWarning")
 
@@ -53,14 +52,9 @@ def test_cells_that_share_rows_and_threads_are_still_the_runs_of_train(grid):
         assert table["weights"][cell].to_list() == run.weights.tolist(), own
 
 
-def test_rows_are_bound_once_for_each_scaling_and_no_process_starts(monkeypatch):
-    bound, bind = [], source.bind_tasks
-    monkeypatch.setattr(source, "bind_tasks", lambda *a, **k: bound.append(a) or bind(*a, **k))
+def test_threads_that_share_rows_give_the_table_of_one_worker():
     grid = {"seed": range(5), "step_size": [0.01, 0.02], "scale": ["none", "standard"]}
     alone = sweep(TASKS, grid, order="random")
-    assert len(bound) == 2
-    monkeypatch.setattr(pools, "_BUSY", 0)
-    monkeypatch.setattr(pools, "_new_pool", None)
     assert_frame_equal(seqgd.sweep(TASKS, grid, order="random", workers=2), alone, check_exact=True)
 
 

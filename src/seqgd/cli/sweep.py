@@ -38,11 +38,11 @@ def sweep(
     from seqgd.sweeps.sweeping import carry_out
     from seqgd.utils.tables import TextReport
 
-    study = read_spec(spec, keep_weights)
+    sweep_spec = read_spec(spec, keep_weights)
     hush_dask()
     try:
         with progress("Sweeping") as monitor:
-            result = carry_out(study, out, workers, scheduler, monitor)
+            result = carry_out(sweep_spec, out, workers, scheduler, monitor)
     except KeyboardInterrupt:
         raise Interrupted("Finished cells are saved. The same command finishes the rest.") from None
     ends = last_rows(result.table)

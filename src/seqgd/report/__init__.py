@@ -1,1 +1,1 @@
-"""Summaries, figures and the HTML page."""
+"""This package turns results into summaries, figures and HTML pages."""

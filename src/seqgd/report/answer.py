@@ -1,4 +1,4 @@
-"""What a reader asks first: did the run reach the pooled model, and how accurate is it?"""
+"""This module says whether a run reached the pooled model, and how accurate it is."""
 
 import math
 from collections.abc import Iterator
@@ -15,11 +15,12 @@ from seqgd.utils.tables import number, percent
 from seqgd.utils.text import counted, whole
 
 _REACHED, _NEAR = 1e-6, 1e-3
-"""Distances to the pooled model, as shares of its norm, or in standard errors."""
+"""A run within these distances has reached the pooled model, or is near it. They are fractions
+of the model's norm, or standard errors where the solver gives an error bound."""
 
 
 def answer(run: Results) -> str:
-    """A few plain sentences."""
+    """Return the few sentences with which a summary or a page opens."""
     return " ".join([*_progress(run), *_accuracy(run)])
 
 
@@ -28,13 +29,13 @@ def applicable(run: Results) -> list[Verdict]:
 
 
 def verdicts_lead(run: Results) -> bool:
-    """Whether this is the paper's algorithm on separable tasks, whose readers want the claims."""
+    """Return whether the verdicts come first, as they do for separable tasks that have some."""
     analysis = run.findings.analysis
     return analysis is not None and analysis.regime == SEPARABLE and bool(applicable(run))
 
 
 def coefficient_rows(run: Results) -> Coefficients:
-    """Empty for a run that diverged, or a model too large for a table."""
+    """Return the rows of coefficients, or none if the run diverged or the model is too large."""
     outcome = run.outcome
     if outcome.status == "diverged" or outcome.weights.size > MAX_LISTED_COEFFICIENTS:
         return []
@@ -43,7 +44,7 @@ def coefficient_rows(run: Results) -> Coefficients:
 
 
 def keeps_growing(run: Results) -> bool:
-    """Whether the loss is known to have no minimizer."""
+    """Return whether the loss is known to have no minimizer."""
     analysis, plan = run.findings.analysis, run.outcome.plan
     if analysis is None or plan.l2 > 0 or plan.loss == "custom":
         return False
@@ -51,7 +52,7 @@ def keeps_growing(run: Results) -> bool:
 
 
 def pooled_model(run: Results) -> Floats | None:
-    """The weights that minimise the summed loss and any penalty, if they are known."""
+    """Return the weights that minimise the summed loss and any penalty, if they are known."""
     analysis, plan = run.findings.analysis, run.outcome.plan
     if analysis is None or plan.loss == "custom":
         return None
@@ -59,7 +60,7 @@ def pooled_model(run: Results) -> Floats | None:
 
 
 def reached(run: Results) -> bool:
-    """Whether the run ended at the pooled model."""
+    """Return whether the run ended at the pooled model."""
     error = _relative_distance(run) if run.error_bound is None else run.error_bound
     return run.stop_reason == "converged" or error <= _REACHED
 
@@ -78,7 +79,10 @@ def expected_degrees(run: Results) -> float:
 
 
 def _relative_distance(run: Results) -> float:
-    """NaN without a pooled model. Against one near zero, the unit is what moves the scores by 1."""
+    """Return the distance to the pooled model as a fraction of its norm, or NaN if it is unknown.
+
+    For a pooled model near zero, the unit is instead the distance that moves the scores by 1.
+    """
     target, analysis = pooled_model(run), run.findings.analysis
     if target is None or analysis is None:
         return math.nan
@@ -106,11 +110,13 @@ def _progress(run: Results) -> Iterator[str]:
         yield f"After {done} the run has reached the pooled model, to six digits or more."
     elif math.isfinite(distance):
         state = "is near" if distance <= _NEAR else "has not reached"
-        yield f"After {done} the run {state} the pooled model:"
-        yield f"its weights {are} {number(100 * distance, 3)}% from it."
+        gap = f"{number(100 * distance, 3)}%"
+        yield f"After {done} the run {state} the pooled model: its weights {are} {gap} from it."
     elif regime == SEPARABLE:
-        yield "The tasks are separable, so the loss has no minimizer, and the pooled model is only"
-        yield "a direction."
+        yield (
+            "The tasks are separable, so the loss has no minimizer, and the pooled model is only "
+            "a direction."
+        )
         if math.isfinite(degrees := expected_degrees(run)):
             yield f"After {done} the weights {are} {number(degrees, 3)}° from it."
     elif regime == PARTLY_SEPARABLE:

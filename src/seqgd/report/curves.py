@@ -1,4 +1,4 @@
-"""Loss and forgetting, against the cycles done."""
+"""This module draws the loss and the forgetting against the cycles done."""
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -24,15 +24,17 @@ from seqgd.utils.arrays import Floats
 from seqgd.utils.tables import number
 
 _NAMED_OF_MANY = 3
+"""With more tasks than colours, only this many get a line and a name."""
 _TASK_DEPTH = 1e-3
-"""A task's loss can fall far faster than the sum. The view follows it only this far below."""
+"""A task's loss can fall far faster than the sum, so the view ends at this fraction of the sum."""
 _RATE_FROM = 8
-"""ln²J / J rises until J = e²."""
+"""The paper's rate is drawn from this cycle on, because ln²J / J rises until J = e²."""
 _FEW_SIGN_CHANGES = 6
+"""Forgetting that changes sign more often than this is drawn as dots, and not as a line."""
 
 
 def loss(run: Results, canvas: Canvas, *, scaled: bool = False, look: Look = ALONE) -> Drawing:
-    """The joint loss and each task's; `scaled`, times the cycles."""
+    """Draw the joint loss and each task's. If `scaled`, they are multiplied by the cycles."""
     limit = _forecast(run, "loss", required=scaled)
     series, plan = Series.of(run), run.outcome.plan
     cycles = series.cycles
@@ -79,7 +81,10 @@ def loss(run: Results, canvas: Canvas, *, scaled: bool = False, look: Look = ALO
 def forgetting(
     run: Results, canvas: Canvas, *, scaled: bool = False, look: Look = ALONE
 ) -> Drawing:
-    """Signed forgetting; `scaled`, times the square of the cycles. A mean path has none."""
+    """Draw the signed forgetting, times the square of the cycles if `scaled`.
+
+    A mean path has no forgetting, so the curve then ends where stepping did.
+    """
     expected = run.outcome.plan.order.kind == "random"
     limit = _forecast(run, "expected_forgetting" if expected else "forgetting", required=scaled)
     series, power = Series.of(run.denoised, whole_cycles=True), 2 if scaled else 0
@@ -100,7 +105,8 @@ def forgetting(
         forecast = np.full(len(cycles), analysis.limit_cycle.forgetting)
         caption += f" seqgd forecasts that F settles at {number(forecast[-1])}."
     end = 0.0 if forecast is None else np.nan_to_num(forecast[-1])
-    if not scaled and abs(end) > 3 * np.nanmax(np.abs(values)):  # It is for much later cycles.
+    # The forecast is for much later cycles.
+    if not scaled and abs(end) > 3 * np.nanmax(np.abs(values)):
         end = 0.0
 
     ax = canvas()
@@ -120,18 +126,20 @@ def forgetting(
         handles.append(bounds)
         caption += " The alignment bounds are loose, and may leave the view; the history has them."
     handles += series.key()
-    style.legend(ax, handles, (len(handles) > 1 or look.overlaid) and look.legend)
+    if len(handles) > 1 or look.overlaid:
+        style.legend(ax, handles, look.legend)
     return Drawing(ax, "Forgetting, times the cycles squared" if scaled else "Forgetting", caption)
 
 
 def _bounds(ax: Axes, run: Results, power: int) -> Artist | None:
-    """The bounds on forgetting, if any part of them falls in the view that the run has set."""
+    """Draw the bounds on forgetting, if any part of them falls in the view that the run has set."""
     table = run.findings.bounds
     if table is None:
         return None
     cycles, (low, high) = table[:, 0], ax.get_ylim()
+    marker = "_" if len(table) < 2 else ""
     lines = [
-        guide(ax, cycles, bound, color=style.BLUE, linewidth=0.8, marker="_" * (len(table) < 2))
+        guide(ax, cycles, bound, color=style.BLUE, linewidth=0.8, marker=marker)
         for bound in scales.signed(table[:, 1:].T * cycles**power)
         if ((low <= bound) & (bound <= high)).any()
     ]
@@ -143,7 +151,9 @@ def _bounds(ax: Axes, run: Results, power: int) -> Artist | None:
 
 def _forecast(run: Results, measure: str, *, required: bool) -> float | None:
     analysis = required_analysis(run) if required else run.findings.analysis
-    limit: float | None = getattr(analysis and analysis.forecast, measure, None)
+    limit: float | None = None
+    if analysis is not None and analysis.forecast is not None:
+        limit = getattr(analysis.forecast, measure)
     if limit is None and required:
         raise InputError("This run has no forecast to be scaled against.")
     return limit
@@ -152,7 +162,7 @@ def _forecast(run: Results, measure: str, *, required: bool) -> float | None:
 def _task_losses(
     ax: Axes, run: Results, series: Series, losses: Floats, least_joint: float
 ) -> list[Artist]:
-    """A line for each task; or, of many, their range and the few that end highest."""
+    """Draw a line for each task. Of many tasks, draw the range and the few that end highest."""
     names = shortened(run.outcome.plan.tasks)
     if len(names) == 1:
         return []
@@ -175,6 +185,7 @@ def _task_losses(
 
 
 def _paper_rate(ax: Axes, run: Results, cycles: Floats, loss: Floats) -> Artist | None:
+    """Draw ln²J / J with the least constant that covers the run, if the paper claims that rate."""
     late = (cycles >= _RATE_FROM) & np.isfinite(loss)
     if run.outcome.plan.order.kind != "cyclic" or run.outcome.spec.extension or late.sum() < 2:
         return None

@@ -1,4 +1,4 @@
-"""What the figures of a run have in common: its records, thinned, and how a curve is drawn."""
+"""The figures of a run share these tools, which thin its records and draw its curves."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -24,7 +24,7 @@ from seqgd.theory.results import Analysis
 from seqgd.utils.arrays import Floats, Ints
 
 Canvas = Callable[..., Axes]
-"""Called as `style.new_axes` is, once a figure is known to apply."""
+"""A canvas gives the axes. It is called like `style.new_axes`, once a figure is known to apply."""
 
 MAX_POINTS = 1_500
 _FEW_POINTS = 12
@@ -37,18 +37,18 @@ PREDICTED: dict[str, Any] = {
     "zorder": 1.8,
     "solid_capstyle": "butt",
 }
-"""What the theory expects: a broad, pale stroke, so that a curve which meets it stays legible."""
+"""What the theory expects is a broad, pale stroke, so that a curve which meets it stays legible."""
 MEAN_PATH = (
     " The dashes are the mean path over all orders, not this seed's own, which is expected within "
     "about the band. That is often thinner than the line."
 )
 WITH_SPREAD = "mean path + spread"
-"""The legend's name for what a seed is expected to reach, where the mean path would flatter it."""
+"""A legend gives this name to a curve that adds the seeds' spread to their mean path."""
 
 
 @dataclass(frozen=True)
 class Drawing:
-    """Axes that have been drawn on, and the words that a page puts around them."""
+    """A drawing is axes that have been drawn on, and the words that a page puts around them."""
 
     ax: Axes
     title: str
@@ -57,7 +57,7 @@ class Drawing:
 
 @dataclass(frozen=True)
 class Look:
-    """What a user asks of a curve. `legend` is as `style.legend` takes it."""
+    """This is how a user wants a curve to look. `legend` is as `style.legend` takes it."""
 
     label: str | None = None
     color: Any = None
@@ -74,17 +74,17 @@ class Look:
 
     @property
     def overlaid(self) -> bool:
-        """Whether the run is one of several on the axes, and so shows only its main curve."""
+        """This is true if the run shares its axes with others, and so shows only its main curve."""
         return self.label is not None or self.color is not None
 
     def line(self, label: str) -> dict[str, Any]:
-        """For the main curve. Without a colour, one of several takes the axes' next."""
+        """Return the main curve's style. With no colour, an overlaid curve takes the axes' next."""
         if self.overlaid:
             return {"label": label if self.label is None else str(self.label), "color": self.color}
         return {"label": label, "color": style.INK}
 
     def predicted(self, line: Line2D) -> dict[str, Any]:
-        """For the forecast of the main curve, which is `line`."""
+        """Return the style of the forecast for the main curve, which is `line`."""
         own = {"color": line.get_color(), "alpha": 0.25} if self.overlaid else {}
         return PREDICTED | own
 
@@ -94,7 +94,7 @@ ALONE = Look()
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """Some records of a run, and the `cycles` done at each: a fraction within a cycle.
+    """A series is some records of a run, with the `cycles` done at each, which may be fractional.
 
     `spreads` is None unless the run ends on a mean path.
     """
@@ -105,14 +105,14 @@ class Series:
 
     @classmethod
     def of(cls, run: Results, *, whole_cycles: bool = False, start: bool = False) -> "Series":
-        """At most about `MAX_POINTS` records. A log axis has no place for the `start`."""
+        """Choose at most about `MAX_POINTS` records. The first is left out unless `start` is set."""
         records, plan = run.outcome.records, run.outcome.plan
         whole = ~np.isnan(records["forgetting"]) | (records["integrated"] > 0)
         index = np.flatnonzero(whole) if whole_cycles else np.arange(1, len(records))
         if len(index) == 0:
             what = "whole cycle" if whole_cycles else "step"
             raise InputError(f"There is nothing to draw: the run has recorded no {what}.")
-        index = index[spread(len(index), MAX_POINTS)]
+        index = index[log_spaced(len(index), MAX_POINTS)]
         index = np.append(0, index) if start else index
         stage, step = records["stage"], records["step"]
         into_stage = step[index] - step[np.searchsorted(stage, stage[index])]
@@ -134,7 +134,7 @@ class Series:
         return np.asarray(self.records["integrated"] > 0)
 
     def trace(self, ax: Axes, *coordinates: Floats, **look: Any) -> Line2D:
-        """A curve, solid where it was stepped and dashed where it was fast-forwarded.
+        """Draw a curve, solid where it was stepped and dashed where it was fast-forwarded.
 
         One coordinate is drawn against the cycles.
         """
@@ -163,7 +163,7 @@ class Series:
             return ax.fill_between(self.cycles[late], low, high, label="± spread", **look)
 
     def start(self, ax: Axes, value: float) -> list[Artist]:
-        """A pointer on the left edge, since a log axis has no place for cycle 0."""
+        """Mark the starting value on the left edge, since a log axis has no place for cycle 0."""
         if np.isnan(scales.positive(value)):
             return []
         ax.update_datalim([(self.cycles[0], value)])
@@ -171,14 +171,14 @@ class Series:
         return [guide(ax, [0], [value], transform=ax.get_yaxis_transform(), **look)]
 
     def look(self, place: int) -> dict[str, Any]:
-        """For one of several curves. Markers are staggered, so that equal curves all show."""
+        """Return the style of one of several curves. Markers are staggered, so all curves show."""
         every = (0.03 * place, 0.2) if len(self.cycles) > _FEW_POINTS else None
         colour, marker = style.PALETTE[place], style.MARKERS[place]
         width = 0.7 * mpl.rcParams["lines.linewidth"]
         return {"color": colour, "marker": marker, "markevery": every, "linewidth": width}
 
     def key(self, mean_path: str = "mean path") -> list[Line2D]:
-        """The legend's entry for dashes, if there are any."""
+        """Return the legend's entry for the dashes, if there are any."""
         look: dict[str, Any] = {"color": style.INK, "linestyle": DASHED}
         label = "fast-forwarded" if self.spreads is None else mean_path
         return [Line2D([], [], label=label, **look)] if self.integrated.any() else []
@@ -191,15 +191,15 @@ def _curve(ax: Axes, coordinates: list[Floats], look: dict[str, Any]) -> Line2D:
     return line
 
 
-def spread(count: int, most: int) -> Ints:
-    """At most `most` positions out of `count`, evenly on a log axis, with both ends."""
+def log_spaced(count: int, most: int) -> Ints:
+    """Choose at most `most` of `count` positions, evenly on a log axis and with both ends."""
     if count <= most:
         return np.arange(count)
     return np.unique(np.rint(np.geomspace(1, count, most)).astype(np.int64)) - 1
 
 
 def guide(ax: Axes, x: Any, y: Any, **look: Any) -> Line2D:
-    """A line that does not widen the view."""
+    """Draw a line that does not widen the view."""
     line = Line2D(x, y, **look)
     ax.add_artist(line)
     return line
@@ -207,7 +207,7 @@ def guide(ax: Axes, x: Any, y: Any, **look: Any) -> Line2D:
 
 @contextmanager
 def same_view(ax: Axes) -> Iterator[None]:
-    """What is drawn within does not widen the view."""
+    """Keep whatever is drawn within this context from widening the view."""
     limits = ax.dataLim.frozen()
     yield
     ax.dataLim.set(limits)

@@ -1,4 +1,4 @@
-"""The figures of a run."""
+"""This module lists the figures of a run."""
 
 from collections.abc import Callable
 from functools import partial
@@ -26,11 +26,11 @@ FIGURES: dict[str, Painter] = {
     "path": geometry.path,
     "boundaries": geometry.boundaries,
 }
-"""By the name of the exported file, in the order of the page."""
+"""The keys are the names of the exported files, and their order is that of the page."""
 
 
 def draw(painter: Painter, run: Results, canvas: Canvas = style.new_axes) -> Drawing:
-    """A diverged run overflows in any arithmetic; the figures leave such values out."""
+    """Draw a figure without NumPy's warnings, since the values of a diverged run overflow."""
     with np.errstate(all="ignore"):
         return painter(run, canvas)
 

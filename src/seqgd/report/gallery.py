@@ -1,4 +1,4 @@
-"""Sets of figures: on a page, or as files. One that fails never costs the others."""
+"""This module puts sets of figures on a page or into files. One that fails costs no other."""
 
 from __future__ import annotations
 
@@ -16,12 +16,13 @@ from seqgd.report.html import Panel
 from seqgd.store.files import write_atomically, writing
 
 Figures = Mapping[str, Callable[[], Drawing]]
-"""By the name of the exported file. Each raises `InputError` if it does not apply."""
+"""This maps the name of a file to a function that draws its figure, or raises `InputError` if
+the figure does not apply."""
 
 
 @dataclass(frozen=True)
 class Gallery:
-    """The figures of a page, and a sentence for each that failed."""
+    """A gallery holds the figures of a page, and a sentence for each that failed."""
 
     panels: list[Panel] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
@@ -31,7 +32,7 @@ class Gallery:
         gallery = cls()
         with style.defaults(mathtext=False):
             for name, draw in figures.items():
-                with _contained(name, gallery.failures):
+                with _surviving_failure(name, gallery.failures):
                     drawing = draw()
                     figure = style.figure_of(drawing.ax)
                     gallery.panels.append(Panel.of(figure, drawing.title, drawing.caption))
@@ -45,7 +46,7 @@ def export_figures(figures: Figures, folder: Path, kind: str, overwrite: bool) -
     files = {}
     with style.defaults():
         for name, draw in figures.items():
-            with _contained(name, []):
+            with _surviving_failure(name, []):
                 files[folder / f"{name}.{kind}"] = style.image(style.figure_of(draw().ax), kind)
     if not overwrite and (taken := next(filter(os.path.lexists, files), None)):
         raise InputError(f"{taken} exists. Choose another `figures`, or add `overwrite=True`.")
@@ -57,7 +58,7 @@ def export_figures(figures: Figures, folder: Path, kind: str, overwrite: bool) -
 
 
 @contextmanager
-def _contained(name: str, failures: list[str]) -> Iterator[None]:
+def _surviving_failure(name: str, failures: list[str]) -> Iterator[None]:
     """Pass over a figure that does not apply, and warn of one that fails."""
     try:
         yield

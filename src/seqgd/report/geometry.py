@@ -1,4 +1,4 @@
-"""The path of the weights, and the data with its boundaries."""
+"""This module draws the path of the weights, and the data with its boundaries."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -37,14 +37,14 @@ _UNITS = {"none": "", "standard": " (standardised)", "whiten": " (whitened)"}
 
 @dataclass(frozen=True, eq=False)
 class _Landmark:
-    """Weights that the analysis singles out, and how they are drawn."""
+    """A landmark is a set of weights that the analysis singles out, and the style to draw it in."""
 
     weights: Floats
     look: dict[str, Any]
 
 
 def path(run: Results, canvas: Canvas, *, flat: bool = False, look: Look = ALONE) -> Drawing:
-    """The weights at each record. Three are drawn in space, unless the axes are `flat`."""
+    """Draw the weights at each record. Three are drawn in space, unless the axes are `flat`."""
     plan, analysis = run.outcome.plan, run.findings.analysis
     outputs, columns = plan.shape
     if outputs * columns == 1:
@@ -53,7 +53,7 @@ def path(run: Results, canvas: Canvas, *, flat: bool = False, look: Look = ALONE
     weights = series.records["weights"]
     if not 0 < max(weights.max(), -weights.min()) < 1e100:
         raise InputError("There is no path to draw: the weights are zero, or have overflowed.")
-    rays = _directions(analysis)[: 1 if look.overlaid else None]
+    rays = _directions(analysis)[:1] if look.overlaid else _directions(analysis)
     exact = outputs == 1 and (columns == 2 or (columns == 3 and not flat))
     if exact:
         labels = [f"weight of {name}" for name in shortened(plan.encoding.features, 16)]
@@ -104,7 +104,7 @@ def path(run: Results, canvas: Canvas, *, flat: bool = False, look: Look = ALONE
 
 
 def boundaries(run: Results, canvas: Canvas, *, look: Look = ALONE) -> Drawing:
-    """Rows of two features, and the lines on which each set of weights scores zero."""
+    """Draw rows of two features, and the lines on which each set of weights scores zero."""
     plan = run.outcome.plan
     if plan.encoding.width != 2 or plan.shape[0] > 1:
         raise InputError("The data is drawn only for two classes and exactly two features.")
@@ -132,18 +132,21 @@ def boundaries(run: Results, canvas: Canvas, *, look: Look = ALONE) -> Drawing:
     name = "mean path" if on_mean_path(run.outcome) else "trained"
     trained = {"color": style.INK, "label": name, "linewidth": 1.6, "zorder": 3}
     lines = [_Landmark(run.outcome.weights, trained)]
-    lines += [_Landmark(own.weights, own.look | {"label": None}) for own in _own(analysis)]
+    lines += [
+        _Landmark(own.weights, own.look | {"label": None}) for own in _own_directions(analysis)
+    ]
     for weights, label in (
         (analysis.max_margin_weights, "joint max-margin ŵ"),
         (pooled_model(run), "minimizer w⋆"),
     ):
-        lines += [] if weights is None else [_Landmark(weights, PREDICTED | {"label": label})]
+        if weights is not None:
+            lines.append(_Landmark(weights, PREDICTED | {"label": label}))
     drawn = [_boundary(ax, line, rows) for line in lines if line.weights[:2].any()]
     units = _UNITS[plan.scaling.kind]
     _label_axes(ax, [name + units for name in shortened(plan.encoding.features, 30)])
     style.legend(ax, [*handles, *_labelled(drawn)], look.legend)
     caption = "Each line is where some weights change their prediction."
-    if _own(analysis):
+    if _own_directions(analysis):
         caption += " The thin ones are each task's own max-margin boundary."
     if len(rows) < sum(plan.rows):
         caption += f" {len(rows):,} of {sum(plan.rows):,} rows are shown."
@@ -151,16 +154,17 @@ def boundaries(run: Results, canvas: Canvas, *, look: Look = ALONE) -> Drawing:
 
 
 def _directions(analysis: Analysis | None) -> list[_Landmark]:
-    """The direction in which the weights grow, and then the tasks' own."""
+    """Return the direction in which the weights grow, followed by the tasks' own directions."""
     if analysis is not None and analysis.drift_direction is not None:
         return [_Landmark(analysis.drift_direction, PREDICTED | {"label": "direction û"})]
     if analysis is None or analysis.max_margin_weights is None:
         return []
     look = PREDICTED | {"label": "joint max-margin ŵ"}
-    return [_Landmark(analysis.max_margin_weights, look), *_own(analysis)]
+    return [_Landmark(analysis.max_margin_weights, look), *_own_directions(analysis)]
 
 
-def _own(analysis: Analysis) -> list[_Landmark]:
+def _own_directions(analysis: Analysis) -> list[_Landmark]:
+    """Return each task's own max-margin direction; of many tasks, an even sample of them."""
     own = analysis.own_max_margin_weights
     if own is None or len(own) == 1:
         return []
@@ -181,12 +185,15 @@ def _own(analysis: Analysis) -> list[_Landmark]:
 
 
 def _plane(weights: Floats, run: Results) -> tuple[Floats, list[str]]:
-    """Two orthonormal rows: where the weights head, and the way they stray most from that."""
+    """Return the plane to project on, as two orthonormal rows, and the labels of its axes.
+
+    The first row is where the weights head, and the second is the way they stray most from that.
+    """
     analysis = run.findings.analysis
     targets = {
         "w⋆": pooled_model(run),
-        "ŵ": analysis and analysis.max_margin_weights,
-        "û": analysis and analysis.drift_direction,
+        "ŵ": None if analysis is None else analysis.max_margin_weights,
+        "û": None if analysis is None else analysis.drift_direction,
         "the last weights": weights[-1],
         "the largest weights": weights[np.einsum("ij,ij->i", weights, weights).argmax()],
     }
@@ -204,7 +211,7 @@ def _plane(weights: Floats, run: Results) -> tuple[Floats, list[str]]:
 
 
 def _boundary(ax: Axes, line: _Landmark, rows: Floats) -> Line2D:
-    """The points x with x·w + b = 0, for a good way either side of the rows."""
+    """Draw the line x·w + b = 0, far enough to cross the whole view."""
     scale = np.linalg.norm(line.weights[:2])
     normal, bias = line.weights[:2] / scale, line.weights[2:].sum() / scale
     centre = rows.mean(axis=0)
@@ -222,5 +229,5 @@ def _label_axes(ax: Any, labels: list[str]) -> None:
 
 
 def _labelled(artists: list[Any]) -> list[Artist]:
-    """Those that were given a label: Matplotlib calls the others `_child0`, and so on."""
+    """Return the artists that were given a label. Matplotlib calls the others `_child0` etc."""
     return [each for each in artists if not (each.get_label() or "_child").startswith("_child")]

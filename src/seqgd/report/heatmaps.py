@@ -1,4 +1,4 @@
-"""Alignment between tasks, and accuracy by task and stage."""
+"""This module draws heat maps of the alignment between tasks, and of accuracy by stage."""
 
 import math
 import re
@@ -18,7 +18,7 @@ from seqgd.measures.metrics import StageAccuracy
 from seqgd.measures.results import Results
 from seqgd.outcome import Outcome
 from seqgd.report import style
-from seqgd.report.drawing import MAX_POINTS, Canvas, Drawing, required_analysis, spread
+from seqgd.report.drawing import MAX_POINTS, Canvas, Drawing, log_spaced, required_analysis
 from seqgd.report.lettering import shortened, verbatim
 from seqgd.theory.results import MAX_PAIRED_TASKS
 from seqgd.utils.arrays import Floats, Ints
@@ -28,14 +28,14 @@ from seqgd.utils.text import whole
 _DIVERGING = LinearSegmentedColormap.from_list("alignment", [style.RED, "white", style.BLUE])
 _SHADES = LinearSegmentedColormap.from_list("accuracy", ["#06243B", style.BLUE, "#CFE6F5"])
 _FEW_TASKS = 7
-"""Up to this many, cells show their numbers."""
-_ALL_NAMED = 60
+"""With at most this many tasks, the cells show their numbers."""
+_MAX_NAMED_TASKS = 60
 _FEW_STAGES = 14
 _MOST_STAGE_NAMES = 16
 
 
 def alignment(run: Results, canvas: Canvas) -> Drawing:
-    """Each pair's share of A⁺ above the diagonal, and of −A⁻ below it."""
+    """Draw each pair's share of A⁺ above the diagonal, and of −A⁻ below it."""
     names = run.outcome.plan.tasks
     if len(names) == 1:
         raise InputError("Alignment is between tasks, and there is only one.")
@@ -57,11 +57,13 @@ def alignment(run: Results, canvas: Canvas) -> Drawing:
     bar.set_label("← opposed   aligned →")
     if len(names) <= _FEW_TASKS:
         _name_rows(ax, names)
-        _name_columns(ax, range(len(names)), shortened(names, min(14, _letters(ax) // 2)))
+        _name_columns(ax, range(len(names)), shortened(names, min(14, _letters_across(ax) // 2)))
         _write_cells(ax, cells, table, _brief)
     else:
         _name_rows(ax, names, numbered=True)
-        locator = MaxNLocator(min(8, _letters(ax) // 6 + 1), integer=True, steps=[1, 2, 5, 10])
+        locator = MaxNLocator(
+            min(8, _letters_across(ax) // 6 + 1), integer=True, steps=[1, 2, 5, 10]
+        )
         ticks = locator.tick_values(1, len(names))
         ax.set_xticks([tick - 1 for tick in ticks if 1 <= tick <= len(names)])
         ax.xaxis.set_major_formatter(FuncFormatter(lambda at, _: f"{at + 1:.0f}"))
@@ -76,11 +78,11 @@ def alignment(run: Results, canvas: Canvas) -> Drawing:
 
 
 def accuracy(run: Results, canvas: Canvas) -> Drawing:
-    """Each task's accuracy after the first stages, some later ones, and the last cycle's."""
+    """Draw each task's accuracy after the first stages, some later ones, and the last cycle's."""
     outcome, order = run.outcome, run.outcome.plan.order
     measured = StageAccuracy.of(_thinned(outcome))
     tested = not np.isnan(measured.test).any()
-    columns = _columns(len(measured.stages), order.period)
+    columns = _stages_to_show(len(measured.stages), order.period)
     table = (measured.test if tested else measured.train)[columns].T
     stages = [measured.stages[column] for column in columns]
     tasks = len(table)
@@ -88,7 +90,7 @@ def accuracy(run: Results, canvas: Canvas) -> Drawing:
     ax = canvas(_size(tasks))
     lowest = min(0.9, math.floor(10 * table.min()) / 10)
     # Rows thinner than a pixel are blended. Repeating the columns keeps those sharp.
-    pixels = table if tasks <= _ALL_NAMED else table.repeat(-(-400 // len(stages)), axis=1)
+    pixels = table if tasks <= _MAX_NAMED_TASKS else table.repeat(-(-400 // len(stages)), axis=1)
     extent = (-0.5, len(stages) - 0.5, tasks - 0.5, -0.5)
     cells = ax.imshow(pixels, cmap=_SHADES, vmin=lowest, vmax=1, aspect="auto", extent=extent)
     percent = PercentFormatter(1, decimals=0)
@@ -103,7 +105,7 @@ def accuracy(run: Results, canvas: Canvas) -> Drawing:
     if outcome.forward and outcome.forward.spreads:
         own_stages = outcome.forward.anchor[0].stage
         caption += f" After stage {whole(own_stages)} it is the mean path's, not this seed's."
-    if tasks <= _ALL_NAMED:
+    if tasks <= _MAX_NAMED_TASKS:
         trained = [
             (at, order.visits(stage - 1, 1)[0])
             for at, stage in enumerate(stages)
@@ -123,17 +125,18 @@ def accuracy(run: Results, canvas: Canvas) -> Drawing:
 
 
 def _thinned(outcome: Outcome) -> Outcome:
-    """Of a long history, only ends of stages: the first, the last, and a spread between."""
+    """Cut a long history down to the ends of the stages that will be shown."""
     records = outcome.records
     if len(records) <= MAX_POINTS:
         return outcome
     ends = np.unique(records["stage"], return_index=True)[1]
-    kept = ends[_columns(len(ends), outcome.plan.order.period)]
+    kept = ends[_stages_to_show(len(ends), outcome.plan.order.period)]
     return replace(outcome, records=records[np.union1d(kept, [len(records) - 1])])
 
 
-def _columns(measured: int, period: int) -> Ints:
-    period = min(period, _ALL_NAMED)
+def _stages_to_show(measured: int, period: int) -> Ints:
+    """Choose among the `measured` stages: the first ones, a few between, and the last cycle's."""
+    period = min(period, _MAX_NAMED_TASKS)
     head, tail = (period if period > 4 else 6) + 1, period
     between = max(3, _FEW_STAGES - head - tail, period // 4)
     if measured <= head + between + tail:
@@ -141,13 +144,13 @@ def _columns(measured: int, period: int) -> Ints:
     # Records other than every cycle's or stage's are spread on a log axis already.
     middle = np.linspace(head, measured - tail, between + 2)[1:-1].astype(np.int64)
     if measured > MAX_POINTS:
-        middle = spread(measured - tail, between + 3)[2:-1]
+        middle = log_spaced(measured - tail, between + 3)[2:-1]
     return np.union1d(middle, np.r_[:head, measured - tail : measured])
 
 
 def _size(tasks: int) -> tuple[float, float]:
     width, height = style.SIZE
-    if tasks > _ALL_NAMED:
+    if tasks > _MAX_NAMED_TASKS:
         return width, 5.5
     return width, max(min(height, 2 + 0.4 * tasks), 1.2 + 0.14 * tasks)
 
@@ -156,18 +159,21 @@ def _bar_aspect(ax: Axes) -> float:
     return style.room(ax)[1] / 9
 
 
-def _letters(ax: Axes) -> int:
-    """How many letters of a tick's label fit across the cells, once names and bar have room."""
+def _letters_across(ax: Axes) -> int:
+    """Return how many letters of a tick's label fit across the cells."""
     width = 0.88 * style.room(ax)[0]
     return max(12, int(width / (style.LETTER * style.points("xtick.labelsize"))))
 
 
 def _name_rows(ax: Axes, names: Sequence[str], *, numbered: bool = False) -> None:
-    """Every name if there is room, and otherwise one in every few."""
-    names, size = shortened(names, min(22, _letters(ax) // 2)), style.points("ytick.labelsize")
+    """Label every row with its name if there is room, and otherwise one in every few."""
+    names, size = (
+        shortened(names, min(22, _letters_across(ax) // 2)),
+        style.points("ytick.labelsize"),
+    )
     room = style.room(ax)[1] / (0.88 * size)
     rows = range(0, len(names), 1 if len(names) <= room else math.ceil(1.5 * len(names) / room))
-    labels = [f"{row + 1}. " * numbered + names[row] for row in rows]
+    labels = [f"{row + 1}. {names[row]}" if numbered else names[row] for row in rows]
     ax.set_yticks(rows, labels, fontsize=size * (1 if len(names) <= room / 1.5 else 0.88))
     verbatim(ax.get_yticklabels())
     ax.grid(False)
@@ -175,7 +181,7 @@ def _name_rows(ax: Axes, names: Sequence[str], *, numbered: bool = False) -> Non
 
 
 def _name_columns(ax: Axes, columns: Sequence[int], names: Sequence[str]) -> None:
-    crowded = len(names) * (max(map(len, names)) + 1) > 0.9 * _letters(ax)
+    crowded = len(names) * (max(map(len, names)) + 1) > 0.9 * _letters_across(ax)
     tilt = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
     ax.set_xticks(columns, names, **tilt)  # type: ignore[arg-type]
     verbatim(ax.get_xticklabels())
@@ -191,14 +197,14 @@ def _name_stages(ax: Axes, stages: Sequence[int], period: int) -> None:
             return "last" if stage == last else f"last − {last - stage}"
         return _brief(stage)
 
-    most = min(_MOST_STAGE_NAMES, max(2, 3 * _letters(ax) // 8))
+    most = min(_MOST_STAGE_NAMES, max(2, 3 * _letters_across(ax) // 8))
     shown = range(len(stages) - 1, -1, -math.ceil(len(stages) / most))[::-1]
     _name_columns(ax, shown, [name(stages[at]) for at in shown])
     ax.set_xlabel("stages done" + (f", of {whole(last)}" if name(last) == "last" else ""))
 
 
 def _brief(value: float) -> str:
-    """Three digits.
+    """Write a number briefly, to three digits.
 
     >>> _brief(-251_800.0), _brief(3e100)
     ('−2.52e5', '3e100')
@@ -211,11 +217,11 @@ def _whole_percent(share: float) -> str:
 
 
 def _write_cells(ax: Axes, cells: AxesImage, table: Floats, text: Callable[[float], str]) -> bool:
-    """Each cell's number, if they fit at a size that can be read."""
+    """Write each cell's number if they fit at a legible size, and return whether they did."""
     labels = {
         (row, column): text(table[row, column]) for row, column in np.argwhere(np.isfinite(table))
     }
-    scale = _letters(ax) / (table.shape[1] * (max(map(len, labels.values())) + 1))
+    scale = _letters_across(ax) / (table.shape[1] * (max(map(len, labels.values())) + 1))
     if scale < 0.65:
         return False
     size = min(1, scale) * style.points("xtick.labelsize")

@@ -1,4 +1,4 @@
-"""The error against the horizon, from one run for each."""
+"""This module draws the error against the horizon, from one run for each horizon."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -36,7 +36,7 @@ def squared_error(run: Results) -> float:
 def horizon(
     runs: Sequence[Results], canvas: Canvas = style.new_axes, look: Look = ALONE
 ) -> Drawing:
-    """A point for each run, and the paper's rate through the last."""
+    """Draw a point for each run, and the paper's rate through the last."""
     if not runs:
         raise InputError("There is nothing to draw: give at least one of `horizons`.")
     runs = sorted(runs, key=lambda run: run.outcome.cycles)

@@ -1,4 +1,4 @@
-"""Pages: single files that need no network. Templates escape whatever they are given."""
+"""A page is a single file that needs no network. Templates escape whatever they are given."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ from seqgd.utils.tables import number
 from seqgd.utils.text import whole
 
 Reword = Callable[[str], str]
-"""Applied to each text on a page. The command line spells options as its flags with it."""
+"""This is applied to each text on a page. The command line uses it to spell options as flags."""
 
 
 @dataclass(frozen=True)
 class Panel:
-    """A figure on a page. `source` is a data URI."""
+    """A panel is a figure on a page. Its `source` is a data URI."""
 
     title: str
     caption: str
@@ -34,7 +34,7 @@ class Panel:
 
 
 def render(template: str, reword: Reword = str, /, **context: Any) -> bytes:
-    """A file of report/templates, filled in. Most extend base.html, and import parts.html."""
+    """Fill in a file of report/templates. Most extend base.html, and import parts.html."""
     environment = Environment(
         loader=PackageLoader("seqgd.report"),
         autoescape=True,

@@ -1,4 +1,4 @@
-"""Text in figures. Users' names are cut to fit, never read as mathematics, and get a font."""
+"""Users' names in figures are cut to fit, are never read as mathematics, and get a font."""
 
 import re
 from collections import Counter
@@ -17,7 +17,7 @@ from seqgd.utils.text import printable
 
 _BUNDLED = "DejaVu Sans"
 _JOINERS = "\u200c\u200d"
-"""Invisible, but part of the spelling of Persian and Indic words."""
+"""These characters are invisible, but are part of the spelling of Persian and Indic words."""
 _SYMBOLS = {
     r"\hat w": "ŵ",
     r"\hat u": "û",
@@ -33,12 +33,12 @@ _RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 def typeset(label: str) -> str:
-    """One of seqgd's own labels, which is mathtext unless that is turned off."""
+    """Return one of seqgd's own labels as mathtext, or in Unicode if mathtext is turned off."""
     return label if mpl.rcParams["text.parse_math"] or mpl.rcParams["text.usetex"] else plain(label)
 
 
 def plain(label: str) -> str:
-    r"""The little mathtext that the figures use, in Unicode.
+    r"""Translate the little mathtext that the figures use into Unicode.
 
     >>> plain(r"$\Vert w - w^\star \Vert^2$"), plain(r"$-2{\times}10^{-30}$")
     ('‖w − w⋆‖²', '−2×10⁻³⁰')
@@ -50,7 +50,7 @@ def plain(label: str) -> str:
 
 
 def shortened(names: Sequence[str], width: int = 22) -> list[str]:
-    """Names of at most about `width` letters. Any that then look alike get their position.
+    """Cut names to about `width` letters. Any that then look alike get their position added.
 
     >>> shortened(["hospital of the north", "site"], 12)
     ['hospit…north', 'site']
@@ -65,13 +65,13 @@ def verbatim(texts: Iterable[Text]) -> None:
     for text in texts:
         text.set_parse_math(False)
         text.set_usetex(False)
-        families = [family for char in _unusual(text) if (family := _family_with(char))]
+        families = [family for char in _non_ascii(text) if (family := _family_with(char))]
         text.set_fontfamily(list(dict.fromkeys([*text.get_fontfamily(), *families])))
 
 
 def undrawable(figure: Figure) -> list[str]:
-    """The characters in `figure` that no installed font has."""
-    used = {char for text in figure.findobj(Text) for char in _unusual(text)}
+    """Return the characters in `figure` that no installed font has."""
+    used = {char for text in figure.findobj(Text) for char in _non_ascii(text)}
     return sorted(char for char in used if _family_with(char) is None)
 
 
@@ -80,14 +80,14 @@ def _visible(name: str) -> str:
 
 
 def _cut(name: str, width: int) -> str:
-    """The middle goes, since long names tend to differ at an end."""
+    """Shorten a name by removing its middle, since long names tend to differ at an end."""
     if cell_len(name) <= width:
         return name
     keep = width * len(name) // cell_len(name) - 1
     return f"{name[: keep - keep // 2]}…{name[len(name) - keep // 2 :]}"
 
 
-def _unusual(text: Text) -> list[str]:
+def _non_ascii(text: Text) -> list[str]:
     return [char for char in text.get_text() if not char.isascii()]
 
 
@@ -101,7 +101,7 @@ def _family_with(char: str) -> str | None:
 
 @cache
 def _fonts() -> list[FontEntry]:
-    """An upright font of each family: Matplotlib's own first, then the sans-serif ones."""
+    """List an upright font of each family: Matplotlib's own first, then the sans-serif ones."""
     upright = {
         entry.name: entry
         for entry in sorted(fontManager.ttflist, key=lambda entry: entry.fname)

@@ -1,4 +1,4 @@
-"""Where the weights head: the angle or the distance to their limit, and the residual."""
+"""This module draws the angle or the distance from the weights to their limit, and ρ."""
 
 from dataclasses import replace
 
@@ -81,9 +81,11 @@ def direction(run: Results, canvas: Canvas, *, look: Look = ALONE) -> Drawing:
         level = series.cycles[[0, -1]], [forecast] * 2
         handles.append(guide(ax, *level, label="forecast", **look.predicted(line)))
         ax.update_datalim([(series.cycles[-1], forecast)])
-    handles += [] if look.overlaid else series.start(ax, start)
+    if not look.overlaid:
+        handles += series.start(ax, start)
     ax.autoscale_view()
-    style.legend(ax, handles, (len(handles) > 1 or look.overlaid) and look.legend)
+    if len(handles) > 1 or look.overlaid:
+        style.legend(ax, handles, look.legend)
     return Drawing(ax, title, caption)
 
 

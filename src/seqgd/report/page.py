@@ -1,4 +1,4 @@
-"""report.html: a saved run on one page."""
+"""This module draws a saved run as one page, report.html."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,18 +14,24 @@ from seqgd.report.gallery import Figures, Gallery
 from seqgd.report.html import Reword, render
 from seqgd.report.repeat import recipe
 from seqgd.store import folder as store
+from seqgd.theory.table import table_rows
 from seqgd.utils.tables import TextTable
 from seqgd.utils.text import whole
 
 _MOST_ROWS = 60
+_MOST_ROWS_AFTER_VERDICTS = 12
 
 
 def write_report(
     folder: Path, reword: Reword = str, saved: tuple[Results, Provenance] | None = None
 ) -> Path:
-    """Draw the run in `folder`, and return the page's path. What was just `saved` is not read."""
+    """Draw the run in `folder`, and return the page's path.
+
+    A caller that has just saved the run can pass it as `saved`, so that it is not read again.
+    """
     store.require_run(folder)
-    with store.writer(folder):  # Held while reading too, so the page is of the run beside it.
+    # The lock is held while reading too, so that the page is of the run beside it.
+    with store.writer(folder):
         run, provenance = saved or _load(folder)
         return store.save_report(folder, _page(run, provenance, folder, reword))
 
@@ -44,6 +50,13 @@ def _page(run: Results, provenance: Provenance, folder: Path, reword: Reword) ->
     versions = ", ".join(" ".join(pair) for pair in provenance.versions.items())
     settings = [*summary.setup_rows(run, provenance), *_other_settings(run), ("Versions", versions)]
     rows, leads = coefficient_rows(run), verdicts_lead(run)
+    coefficients = units = analysis = None
+    if rows:
+        most = _MOST_ROWS_AFTER_VERDICTS if leads else _MOST_ROWS
+        coefficients = coefficient_table(rows, most, run.outcome.plan.encoding)
+        units = summary.coefficients_note(run)
+    if findings.analysis is not None and applicable(run):
+        analysis = TextTable(table_rows(findings.analysis))
     return render(
         "run.html",
         reword,
@@ -52,21 +65,24 @@ def _page(run: Results, provenance: Provenance, folder: Path, reword: Reword) ->
         verdicts=applicable(run),
         verdicts_lead=leads,
         no_verdicts=summary.no_verdicts(run),
-        coefficients=rows
-        and coefficient_table(rows, _MOST_ROWS // (5 if leads else 1), run.outcome.plan.encoding),
-        units=rows and summary.coefficients_note(run),
+        coefficients=coefficients,
+        units=units,
         forest=Gallery.of({"coefficients": drawn["coefficients"]}),
         tasks=summary.task_table(run, _MOST_ROWS),
         gallery=Gallery.of({name: drawn[name] for name in wanted}),
         results=TextTable(summary.result_rows(run)),
-        analysis=applicable(run) and findings.analysis and findings.analysis._text().parts[1],
+        analysis=analysis,
         settings=TextTable(settings),
         recipe=recipe(run, provenance, folder),
     )
 
 
 def _figures_to_show(run: Results) -> list[str]:
-    """The theory's own are for runs that it covers, and the pooled model has forgotten nothing."""
+    """Choose the figures that say something about this run.
+
+    The theory's figures are for runs that it covers. A run that has reached the pooled model has
+    forgotten nothing, so it gets no curves of loss or forgetting.
+    """
     if verdicts_lead(run):
         return [name for name in figures_of(run) if name != "coefficients"]
     if reached(run):

@@ -1,4 +1,4 @@
-"""The command, or else the Python call, that repeats a run."""
+"""This module writes the command, or else the Python call, that repeats a run."""
 
 import shlex
 from collections.abc import Sequence
@@ -17,7 +17,10 @@ _LONGEST_LITERAL = 200
 
 @dataclass(frozen=True)
 class Recipe:
-    """`code` is for a POSIX `shell`, or is Python. `needs` has each open name and its meaning."""
+    """A recipe's `code` is for a POSIX shell if `shell` is set, and is otherwise Python.
+
+    `needs` has each name that the user must define, with its meaning.
+    """
 
     shell: bool
     code: str
@@ -26,7 +29,7 @@ class Recipe:
 
 @dataclass(frozen=True)
 class _Code:
-    """A Python expression. With a `meaning`, it is a name that the user must supply."""
+    """This is a Python expression. With a `meaning`, it is a name that the user must supply."""
 
     text: str
     meaning: str | None = None
@@ -36,7 +39,7 @@ class _Code:
 
 
 def recipe(run: Results, provenance: Provenance, folder: Path) -> Recipe:
-    """How to repeat the run that is saved in `folder`."""
+    """Return the recipe that repeats the run which is saved in `folder`."""
     train, test, options = provenance.train, provenance.test, _settings(run, folder)
     if command := _command(train, test, options):
         return Recipe(True, command)
@@ -53,7 +56,7 @@ def recipe(run: Results, provenance: Provenance, folder: Path) -> Recipe:
 
 
 def _settings(run: Results, folder: Path) -> dict[str, Any]:
-    """The arguments of `train` that differ from its defaults."""
+    """Return the arguments of `train` that differ from its defaults."""
     plan, request = run.outcome.plan, run.outcome.request
     rule = "auto" if plan.step_rule == "solver" else plan.step_rule
     step_size: Any = rule if rule in STEP_RULES else plan.step_size
@@ -110,7 +113,7 @@ def _start(run: Results, folder: Path) -> Any:
 
 
 def _command(train: Origin, test: Origin | None, options: dict[str, Any]) -> str | None:
-    """None if the command line cannot say it."""
+    """Return the `seqgd run` command, or None if the command line cannot express the run."""
     if train.source is None:
         return None
     words = ["seqgd", "run", *map(str, train.source.paths)]
@@ -128,6 +131,7 @@ def _command(train: Origin, test: Origin | None, options: dict[str, Any]) -> str
 
 
 def _flag(name: str, value: Any) -> list[str] | None:
+    """Return an option as words of the command line, or None if no flag can express its value."""
     flag = name.replace("_", "-")
     if isinstance(value, _Code | list):
         return None
@@ -158,7 +162,7 @@ def _data(origin: Origin, name: str, meaning: str) -> _Code:
 
 
 def _exact(cycles: int) -> str:
-    """A horizon, as briefly as both the command line and Python read it exactly.
+    """Write a horizon as briefly as both the command line and Python read it exactly.
 
     >>> _exact(5000), _exact(25 * 10**30), _exact(10**20 + 1)
     ('5000', '25e30', '100000000000000000001')

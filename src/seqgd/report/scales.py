@@ -1,4 +1,4 @@
-"""Axes for quantities that span hundreds of decades, where Matplotlib's own ticks give out."""
+"""These axes show quantities that span hundreds of decades, where Matplotlib's ticks give out."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ from seqgd.report.lettering import plain, typeset
 from seqgd.utils.arrays import Floats
 
 _SMALLEST, _LARGEST = 1e-270, 1e270
-"""Within these, an axis can add its margins without leaving float64."""
+"""Between these sizes, an axis can add its margins without leaving the range of float64."""
 _COMPRESS_FROM = 1e15
 _COMPRESSED_TICKS = ((0, 2, 5, 10, 20, 40, 100), (0, 3, 10, 30, 100), (0, 10, 100))
 _STRIDES = (1, 2, 3, 4, 5, 10, 20, 25, 50, 100, 200)
@@ -23,19 +23,19 @@ _MOST_TICKS = 8
 
 
 def positive(values: ArrayLike) -> Floats:
-    """`values`, with NaN for each that a log axis cannot show."""
+    """Return `values`, with NaN for each that a log axis cannot show."""
     values = np.asarray(values, dtype=float)
     return np.where((values >= _SMALLEST) & (values <= _LARGEST), values, np.nan)
 
 
 def signed(values: ArrayLike) -> Floats:
-    """`values`, with NaN for each that a signed log axis cannot show."""
+    """Return `values`, with NaN for each that a signed log axis cannot show."""
     values = np.asarray(values, dtype=float)
     return np.where(values == 0, 0.0, np.sign(values) * positive(np.abs(values)))
 
 
 def cycle_axis(ax: Axes, *, compress_to: float = 0.0) -> None:
-    """Cycles on a log axis. If it must reach a far `compress_to`, late decades get less room.
+    """Put cycles on a log axis. If it must reach a far `compress_to`, late decades get less room.
 
     That keeps the first million cycles in view, but bends a power law: it is for quantities
     that level off. An axis that another run has compressed stays so.
@@ -44,7 +44,7 @@ def cycle_axis(ax: Axes, *, compress_to: float = 0.0) -> None:
         return
     if compress_to < _COMPRESS_FROM:
         ax.set_xscale("log")
-        _mark(ax.xaxis, _Decades())
+        _set_ticks(ax.xaxis, _Decades())
         ax.set_xlabel(typeset("cycles $J$"))
         return
 
@@ -55,21 +55,22 @@ def cycle_axis(ax: Axes, *, compress_to: float = 0.0) -> None:
         return np.asarray(10 ** np.minimum(4 * np.sinh(position), 300))
 
     ax.set_xscale("function", functions=(forward, inverse))
-    _mark(ax.xaxis, _Compressed())
+    _set_ticks(ax.xaxis, _Compressed())
     ax.set_xlabel(typeset("cycles $J$ (compressed scale)"))
 
 
 def log_axis(ax: Axes, label: str) -> None:
     ax.set_yscale("log")
-    _mark(ax.yaxis, _Decades())
+    _set_ticks(ax.yaxis, _Decades())
     ax.set_ylabel(typeset(label))
 
 
 def signed_axis(ax: Axes, label: str, values: Floats) -> None:
-    """Logarithmic on both sides of zero, and linear below the smallest of `values` in size."""
+    """Make the y axis logarithmic on both sides of zero, and linear below the least of `values`."""
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])
     low, high = math.floor(math.log10(sizes.min())), math.ceil(math.log10(sizes.max()))
-    if isinstance(earlier := ax.yaxis.get_major_locator(), _Signed):  # Of another run.
+    # Another run is on these axes.
+    if isinstance(earlier := ax.yaxis.get_major_locator(), _Signed):
         low, high = min(low, earlier.low), max(high, earlier.high)
     stride = next(each for each in _STRIDES if 3.5 * each >= high - low)
     low = stride * math.floor(low / stride)
@@ -86,12 +87,12 @@ def signed_axis(ax: Axes, label: str, values: Floats) -> None:
         return np.asarray(np.sign(position) * np.where(size < gap, floor * size / gap, beyond))
 
     ax.set_yscale("function", functions=(forward, inverse))
-    _mark(ax.yaxis, _Signed(low, high, stride))
+    _set_ticks(ax.yaxis, _Signed(low, high, stride))
     ax.set_ylabel(typeset(label))
 
 
 class _Fitting(Locator):
-    """The first of several sets of ticks whose labels stay clear of one another."""
+    """This locator takes the first of its `choices` of ticks whose labels do not overlap."""
 
     def choices(self, vmin: float, vmax: float) -> Iterator[Sequence[float]]:
         raise NotImplementedError
@@ -110,11 +111,11 @@ class _Fitting(Locator):
 
     def _fit(self, ticks: list[float], vmin: float, vmax: float) -> bool:
         axis: Any = self.axis
-        level = axis.axis_name == "x"
+        horizontal = axis.axis_name == "x"
         start, *places, end = axis.get_transform().transform(np.array([vmin, *ticks, vmax]))
-        gaps = np.diff(places) / (end - start) * style.room(axis.axes)[0 if level else 1]
+        gaps = np.diff(places) / (end - start) * style.room(axis.axes)[0 if horizontal else 1]
         gaps /= axis.majorTicks[0].label1.get_size()
-        if not level:
+        if not horizontal:
             return bool(gaps.min() >= 1.5)
         widths = style.LETTER * np.array([len(plain(tick_label(tick))) for tick in ticks])
         return bool((gaps >= (widths[1:] + widths[:-1]) / 2 + 0.4).all())
@@ -126,7 +127,7 @@ class _Compressed(_Fitting):
 
 
 class _Signed(_Fitting):
-    """Zero, and on both sides of it the powers of ten from `low` to `high`."""
+    """The ticks are zero, and on both sides of it the powers of ten from `low` to `high`."""
 
     def __init__(self, low: int, high: int, stride: int) -> None:
         self.low, self.high, self.stride = low, high, stride
@@ -139,7 +140,7 @@ class _Signed(_Fitting):
 
 
 class _Decades(_Fitting):
-    """A few round ticks, whether the view spans a hair or 500 decades."""
+    """This locator gives a few round ticks, whether the view is tiny or spans 500 decades."""
 
     def choices(self, vmin: float, vmax: float) -> Iterator[Sequence[float]]:
         low, high = math.log10(max(vmin, 1e-300)), math.log10(vmax)
@@ -163,14 +164,14 @@ class _Decades(_Fitting):
         return (v0 / 2, v1 * 2) if v1 < v0 * (1 + 1e-4) else (v0, v1)
 
 
-def _mark(axis: Axis, locator: Locator) -> None:
+def _set_ticks(axis: Axis, locator: Locator) -> None:
     axis.set_major_locator(locator)
     axis.set_minor_locator(NullLocator())
     axis.set_major_formatter(FuncFormatter(lambda value, _: typeset(tick_label(value))))
 
 
 def tick_label(value: float) -> str:
-    r"""Plain digits near 1, and a power of ten further out.
+    r"""Write a tick in plain digits near 1, and with a power of ten further out.
 
     >>> [tick_label(value) for value in (0, -0.5, 100, 1e-8, -2e30)]
     ['0', '−0.5', '100', '$10^{-8}$', '$-2{\\times}10^{30}$']

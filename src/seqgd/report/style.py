@@ -1,4 +1,4 @@
-"""The look that all figures share, and their export. Nothing here touches pyplot."""
+"""This module holds the look that all figures share, and exports them. It never uses pyplot."""
 
 import io
 import warnings
@@ -25,20 +25,20 @@ from seqgd.utils.text import listed
 BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"
 PURPLE, SKY, INK, GREY = "#CC79A7", "#56B4E9", "#1A1A1A", "#767676"
 PALETTE = (BLUE, ORANGE, GREEN, PURPLE, SKY, RED)
-"""Okabe and Ito's colours for colour-blind readers, less the yellow, which is faint on white."""
+"""These are Okabe and Ito's colours for colour-blind readers, without the faint yellow."""
 MARKERS = ("o", "s", "^", "D", "v", "P")
-"""One for each colour, so that a figure survives printing in grey."""
+"""Each colour has its own marker, so that a figure survives printing in grey."""
 
 SIZE = (5.2, 3.9)
-"""Inches: the text width of a one-column paper, and still legible on a phone."""
+"""This size in inches is the text width of a one-column paper, and is still legible on a phone."""
 FORMATS = ("pdf", "svg", "png")
 
 _EXPORT: Any = {"pdf.fonttype": 42, "svg.hashsalt": "seqgd"}
-"""Publishers refuse Type 3 fonts; and without a salt, the ids in an SVG are random."""
+"""Publishers refuse Type 3 fonts, and without a salt the ids in an SVG would be random."""
 _UNDATED = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
 _OWN_SIZES = {"xtick.labelsize": 9, "ytick.labelsize": 9}
 LETTER = 0.58
-"""The width of a typical letter, as a share of the font's size."""
+"""A typical letter is this wide, as a fraction of the font's size."""
 _LETTERS_A_HANDLE = 5
 _KEYS = (
     "forecast",
@@ -49,7 +49,7 @@ _KEYS = (
     "± spread",
     "ln²J / J²",
 )
-"""The labels that explain a kind of line and name no run. A legend lists them last."""
+"""These labels explain a kind of line and name no run, so a legend lists them last."""
 
 
 @contextmanager
@@ -66,7 +66,7 @@ def defaults(*, mathtext: bool = True) -> Iterator[None]:
 
 
 def new_axes(size: tuple[float, float] = SIZE, *, figure: Figure | None = None, **how: Any) -> Axes:
-    """Axes that fill a new figure, or an empty `figure`. `how` is for `add_subplot`."""
+    """Return axes that fill a new figure, or an empty `figure`. `how` is for `add_subplot`."""
     figure = Figure() if figure is None else figure
     figure.set_size_inches(size)
     figure.set_layout_engine("constrained")
@@ -84,12 +84,12 @@ def figure_of(ax: Axes) -> Figure:
 
 
 def points(setting: Any) -> float:
-    """The size of a font that one of `rcParams` names."""
+    """Return the size in points of the font that one of `rcParams` names."""
     return FontProperties(size=mpl.rcParams[setting]).get_size_in_points()
 
 
 def room(ax: Axes) -> tuple[float, float]:
-    """The width and height of the axes, in points."""
+    """Return the width and height of the axes, in points."""
     scale = 72 / figure_of(ax).dpi
     return ax.bbox.width * scale, ax.bbox.height * scale
 
@@ -100,7 +100,7 @@ def legend(
     where: bool | str = True,
     title: str | None = None,
 ) -> None:
-    """Labels, shown verbatim: under the axes if the figure will make room there, else inside.
+    """Draw a legend under the axes if the figure will make room there, and otherwise inside.
 
     It lists `handles`, after whatever else on the axes has a label. A user's name must be among
     `handles`, since Matplotlib hides one that starts with an underscore. `where` can also be a
@@ -137,7 +137,7 @@ def legend(
 
 
 def _entries(ax: Axes, handles: Sequence[Artist]) -> dict[str, Any]:
-    """By label: what earlier calls drew and `handles`, with keys that name no run last."""
+    """Return by label what earlier calls drew and `handles`, with the `_KEYS` last."""
     own = {str(handle.get_label()): handle for handle in handles}
     earlier = {str(each.get_label()): each for each in ax.get_legend_handles_labels()[0]}
     if (shown := ax.get_legend()) is not None:
@@ -148,7 +148,7 @@ def _entries(ax: Axes, handles: Sequence[Artist]) -> dict[str, Any]:
 
 
 def _columns(labels: Sequence[str], room: float) -> int:
-    """The fewest columns that give the fewest rows in `room` letters."""
+    """Return the fewest columns that give the fewest rows within `room` letters."""
     widths = np.array([cell_len(label) + _LETTERS_A_HANDLE for label in labels])
     for rows in range(1, len(labels)):
         columns = -(-len(labels) // rows)
@@ -158,7 +158,7 @@ def _columns(labels: Sequence[str], room: float) -> int:
 
 
 def image(figure: Figure, kind: str) -> bytes:
-    """The figure as a file of a `kind` in `FORMATS`. The same figure gives the same bytes."""
+    """Return the figure as a file of a `kind` in `FORMATS`. Equal figures give equal bytes."""
     if lacking := undrawable(figure):
         message = f"No installed font has {listed(lacking)}, so a figure shows boxes instead."
         warnings.warn(message, SeqgdWarning, stacklevel=2)
@@ -169,7 +169,7 @@ def image(figure: Figure, kind: str) -> bytes:
 
 
 def page_image(figure: Figure) -> bytes:
-    """An SVG, which leaves its text to the browser if this machine lacks a glyph."""
+    """Return the figure as an SVG, which leaves its text to the browser if a glyph is lacking."""
     content = io.BytesIO()
     figure.set_dpi(150)
     with _exporting({"svg.fonttype": "none"} if undrawable(figure) else {}):

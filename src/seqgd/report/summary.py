@@ -1,4 +1,4 @@
-"""A run in a screenful."""
+"""This module summarises a run in about one screen of text."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -33,7 +33,7 @@ _ORDERS = {"function": "a function's order"}
 
 
 def summarize(run: Results, provenance: Provenance | None = None) -> TextReport:
-    """The answer; the verdicts or the coefficients; each task; the numbers; and any advice."""
+    """Return the answer, the verdicts or coefficients, the tasks, the numbers and any advice."""
     findings, verdicts = run.findings, applicable(run)
     claims: list[str | TextTable] = [no_verdicts(run)]
     if findings.analysis is not None and verdicts:
@@ -57,7 +57,7 @@ def summarize(run: Results, provenance: Provenance | None = None) -> TextReport:
 
 
 def no_verdicts(run: Results) -> str:
-    """What stands in their place."""
+    """Return the text that stands in place of the verdicts when a run has none."""
     findings = run.findings
     if findings.analysis is None:
         return f"There are no verdicts, since the analysis was skipped: {findings.skipped}."
@@ -79,7 +79,7 @@ def coefficients_note(run: Results) -> str:
 
 
 def setup_rows(run: Results, provenance: Provenance | None) -> list[tuple[str, str]]:
-    """What was trained, and how."""
+    """Return the rows of a table that say what was trained, and how."""
     plan = run.outcome.plan
     sizes = {"task": len(plan.tasks), "row": sum(plan.rows), "feature": plan.encoding.width}
     extras = {
@@ -128,7 +128,8 @@ def _weights_text(plan: Plan) -> str:
         if weights is None:
             return []
         shown = [f"{quoted(name)} × {number(by)}" for name, by in zip(names, weights, strict=True)]
-        return [f"{kind} {', '.join(shown[:6])}{' …' * (len(shown) > 6)}"]
+        more = " …" if len(shown) > 6 else ""
+        return [f"{kind} {', '.join(shown[:6])}{more}"]
 
     if plan.weighted_rows is None:
         return ""
@@ -138,10 +139,12 @@ def _weights_text(plan: Plan) -> str:
 
 
 def result_rows(run: Results) -> list[tuple[str, str]]:
-    """Where the run ended."""
+    """Return the rows of a table that say where the run ended."""
     last, outcome = run.last_measures, run.outcome
     status = "converged" if run.stop_reason == "converged" else outcome.status
-    accuracy = percent(last["accuracy"]) + " (weighted)" * (outcome.plan.weighted_rows is not None)
+    accuracy = percent(last["accuracy"])
+    if outcome.plan.weighted_rows is not None:
+        accuracy += " (weighted)"
     if "test_accuracy" in last:
         accuracy += f" on training rows, {percent(last['test_accuracy'])} on test rows"
     rows = [
@@ -191,22 +194,23 @@ def _forgetting_rows(run: Results) -> Iterator[tuple[str, str]]:
 
 
 def task_table(run: Results, most: int = _MOST_TASKS) -> TextTable:
-    """Each task at the end; of more than `most`, those with the lowest accuracy."""
+    """Tabulate each task at the end. Of more than `most` tasks, keep the least accurate."""
     plan, last = run.outcome.plan, run.outcome.records[-1]
-    tested = not all(map(math.isnan, last["task_test_accuracy"]))
+    accuracies = {"Accuracy": last["task_accuracy"]}
+    if not all(map(math.isnan, last["task_test_accuracy"])):
+        accuracies["Test accuracy"] = last["task_test_accuracy"]
     shown = sorted(last["task_accuracy"].argsort(kind="stable")[:most])
     rows = [
         [
             plan.tasks[task],
             f"{plan.rows[task]:,}",
             number(last["task_loss"][task]),
-            percent(last["task_accuracy"][task]),
-            *[percent(last["task_test_accuracy"][task])] * tested,
+            *(percent(by_task[task]) for by_task in accuracies.values()),
         ]
         for task in shown
     ]
     title = "Task" if len(plan.tasks) <= most else f"Least accurate {most} of {len(plan.tasks):,}"
-    return TextTable(rows, [title, "Rows", "Loss", "Accuracy", *["Test accuracy"] * tested], 1)
+    return TextTable(rows, [title, "Rows", "Loss", *accuracies], 1)
 
 
 def _forward_rows(run: Results) -> list[tuple[str, str]]:

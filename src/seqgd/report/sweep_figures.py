@@ -1,4 +1,4 @@
-"""A sweep's figures, drawn from its table alone. A band is over seeds, and never another axis."""
+"""A sweep's figures are drawn from its table alone. A band is over seeds, never another axis."""
 
 import os
 import textwrap
@@ -35,7 +35,7 @@ _TITLES = {
     "angle": "angle to the limiting direction",
     "expected_distance_squared": "expected squared distance to the pooled model",
 }
-"""The measures that a page draws, with the titles of their figures."""
+"""A page draws these measures, under these titles."""
 _AXIS_LABELS = {
     **MEASURES,
     "angle": "angle (degrees)",
@@ -45,9 +45,9 @@ _BAND = (0.1, 0.9)
 
 
 def sections(table: pl.DataFrame) -> dict[str, Figures]:
-    """By heading: each measure over the cycles, and along each axis."""
+    """Return a page's figures by heading: each measure over the cycles, and along each axis."""
     found: dict[str, Figures] = {}
-    for x in _horizontals(table):
+    for x in _x_choices(table):
         shown = _finished(table, x)
         # What never varies, as an accuracy of 1 often does not, is left to the table.
         present = [y for y in _TITLES if y in shown.columns]
@@ -69,12 +69,12 @@ def sweep(
     color: Any = None,
     legend: bool | str = True,
 ) -> Drawing:
-    """The measure `y` against an axis or the cycles, with a line for each value of other axes.
+    """Draw the measure `y` against an axis or the cycles, with a line for each value of the rest.
 
     Axes for whose lines there are no colours left are held at their first values.
     """
     table = read_table(Path(table)) if isinstance(table, str | os.PathLike) else table
-    x = _checked(table, x, y)
+    x = _checked_x(table, x, y)
     frame = _finished(table.with_columns(mean_path=is_mean_path(table)), x)
     frame, y, key = _as_drawn(frame.filter(pl.col(y).is_not_null()), y)
     if frame.is_empty():
@@ -158,7 +158,7 @@ def _hollow(ax: Axes, line: Line2D, on_mean_path: NDArray[np.bool_]) -> None:
         ax.scatter(x, y, s=30, marker=line.get_marker(), fc="white", ec=line.get_color(), zorder=3)
 
 
-def _checked(table: Any, x: str | None, y: str) -> str:
+def _checked_x(table: Any, x: str | None, y: str) -> str:
     if not isinstance(table, pl.DataFrame) or not {"cell", "status", "cycle"} <= {*table.columns}:
         raise InputError("This figure needs the table that seqgd.sweep returns, or its folder.")
     axes = axes_of(table)
@@ -167,13 +167,14 @@ def _checked(table: Any, x: str | None, y: str) -> str:
         raise InputError(f"`y` must be a measure, not {quoted(y)}: one of {', '.join(numeric)}.")
     if x is not None and x not in (*axes, "cycle"):
         raise InputError(f"`x` must be 'cycle' or an axis, {listed(axes)}, not {quoted(x)}.")
-    return x or [*_horizontals(table), *axes, "cycle"][0]
+    return x or [*_x_choices(table), *axes, "cycle"][0]
 
 
-def _horizontals(table: pl.DataFrame) -> list[str]:
+def _x_choices(table: pl.DataFrame) -> list[str]:
+    """Return what a measure can be drawn against: the cycles, and the axes that vary."""
     varied = _varied(table)
-    factors = [name for name in varied if name not in SEEDS]
-    return ["cycle"] * table["cell"].is_duplicated().any() + (factors or varied[:1])
+    axes = [name for name in varied if name not in SEEDS] or varied[:1]
+    return ["cycle", *axes] if table["cell"].is_duplicated().any() else axes
 
 
 def _varied(table: pl.DataFrame) -> list[str]:
@@ -181,7 +182,7 @@ def _varied(table: pl.DataFrame) -> list[str]:
 
 
 def _finished(table: pl.DataFrame, x: str) -> pl.DataFrame:
-    """The records at whole cycles, or else the end of each run."""
+    """Return the finished cells' records at whole cycles if `x` is "cycle", or else their ends."""
     finished = table.filter(status="finished")
     if x != "cycle":
         return last_rows(finished)
@@ -197,7 +198,9 @@ def _caption(seeds: Sequence[str], held: Sequence[str]) -> str:
             f"The median over {' and '.join(seeds)}, with a band from the 10th to the 90th "
             "percentile, of the cells that finished."
         )
-    return caption + f" Only those with {' and '.join(held)} are shown." * bool(held)
+    if held:
+        caption += f" Only those with {' and '.join(held)} are shown."
+    return caption
 
 
 def _band(ax: Axes, at: Sequence[float], group: pl.DataFrame, color: Any, joined: bool) -> Line2D:
@@ -212,7 +215,7 @@ def _band(ax: Axes, at: Sequence[float], group: pl.DataFrame, color: Any, joined
 
 
 def _y_axis(ax: Axes, measure: str, bands: Floats) -> None:
-    """Logarithmic if the values span decades, on both sides of zero if need be."""
+    """Label the y axis, and make it logarithmic if the values span decades."""
     label, values = _AXIS_LABELS.get(measure, measure), bands[np.isfinite(bands)]
     letters = max(12, int(style.room(ax)[1] / (style.LETTER * style.points("axes.labelsize"))))
     if len(label) > letters:
@@ -230,7 +233,10 @@ def _y_axis(ax: Axes, measure: str, bands: Floats) -> None:
 
 
 def _x_scale(name: str, levels: Sequence[Any]) -> str:
-    """linear, log, or named: evenly spaced, for text and for zero among powers of ten."""
+    """Choose "linear", "log" or "named" for the x axis.
+
+    A named axis spaces its values evenly. It is for text, and for a zero among powers of ten.
+    """
     if isinstance(levels[0], str | bool) or len(levels) == 1:
         return "named"
     values = np.sort(np.array(levels, dtype=float))
@@ -255,4 +261,4 @@ def _x_axis(ax: Axes, name: str, levels: Sequence[Any], scale: str, held: Sequen
         if len(levels) <= 7:
             ticks = [lettering.typeset(scales.tick_label(level)) for level in levels]
             ax.set_xticks(list(map(float, levels)), ticks)
-    ax.set_xlabel(name + f" (at {', '.join(held)})" * bool(held), parse_math=False)
+    ax.set_xlabel(f"{name} (at {', '.join(held)})" if held else name, parse_math=False)

@@ -1,1 +1,1 @@
-"""`seqgd reproduce`: each result of the paper, run, drawn and checked."""
+"""`seqgd reproduce` runs, draws and checks each result of the paper."""

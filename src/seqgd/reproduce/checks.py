@@ -1,4 +1,4 @@
-"""The claims about separable tasks, each as a number that a long run must bring within a range.
+"""Each claim about separable tasks becomes a number that a long run must bring within a range.
 
 A limit is judged on the late stretch of a run: from cycle J^¾ to its last cycle, J.
 """
@@ -15,11 +15,11 @@ from seqgd.theory.trajectory import angles
 from seqgd.utils.arrays import Floats
 
 NEAR = 0.01
-"""Radians within which a direction counts as reached."""
+"""A direction counts as reached within this many radians."""
 
 
 def limits(name: str, runs: Sequence[Run], analysis: Analysis) -> list[Check]:
-    """The step is certified, L → 0, the margins → ∞, and w = ln(KJ)·ŵ + ρ; for the worst run."""
+    """Check on the worst run that the step is certified, L → 0, margins → ∞, and ρ is bounded."""
     target, bounds = analysis.max_margin_weights, analysis.step_size_bounds
     assert target is not None
     assert bounds is not None
@@ -81,7 +81,7 @@ def verdicts(name: str, run: Run) -> Check:
 
 
 def spread(name: str, run: Run, stepped: Run) -> list[Check]:
-    """`run` follows a mean path, and `stepped` its seed's own draws, to one of its records."""
+    """Check the spread of `run`, a mean path, against a seed that was `stepped` to one record."""
     records, report = outcome_of(run).records, outcome_of(run).forward
     assert report is not None
     assert report.spreads
@@ -168,7 +168,7 @@ def changes_sign(name: str, run: Run) -> Check:
 
 
 def turning_cycle(run: Run) -> float:
-    """The record at which F turns from negative to positive for good, or NaN."""
+    """Return the cycle at which F turns from negative to positive for good, or NaN."""
     records = outcome_of(run).records[1:]
     signs = np.sign(records["forgetting"])
     turn = int(np.argmax(signs > 0))
@@ -192,13 +192,13 @@ def _loss(records: Records) -> Floats:
 
 
 def _growth(values: Floats, cycles: Floats, power: int) -> float:
-    """How far `values` rise above their first, in units of (ln²J / J)^power."""
+    """Return how far `values` rise above their first, in units of (ln²J / J)^power."""
     ratios = values * (cycles / np.log(cycles) ** 2) ** power
     return float(ratios[1:].max() / ratios[0])
 
 
 def _trends(run: Run, target: Floats) -> tuple[float, float, float]:
-    """The fall in loss; and, against the late growth of ln J, that of the margin and of ρ."""
+    """Return the fall in loss, and the late growth of the margin and of ρ against that of ln J."""
     losses, (first, last) = _loss(outcome_of(run).records), _late(run)[[0, -1]]
     growth = np.log(last["cycle"] / first["cycle"])
     drift = np.linalg.norm(last["weights"] - first["weights"] - growth * target)

@@ -1,4 +1,4 @@
-"""Separable tasks in cyclic order: the limits, the loss rate and forgetting."""
+"""These sections show the limits, the loss rate and forgetting in cyclic order."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -23,7 +23,7 @@ _PROJECTION_CYCLES = 1_000
 
 
 def convergence(title: str, example: Example) -> Section:
-    """Sequential GD, beside each task alone, pooled GD and Sequential Max-Margin."""
+    """Show Sequential GD beside each task alone, pooled GD and Sequential Max-Margin."""
     run, alone, pooled = example.run, example.alone(), example.pooled()
     projected = sequential_max_margin(
         example.tasks, cycles=_PROJECTION_CYCLES, intercept=example.intercept, start=example.start
@@ -97,7 +97,7 @@ def forgetting_by_split(title: str, opposed: Example, aligned: Example) -> Secti
 def baseline_checks(
     example: Example, alone: Sequence[Example], pooled: Example, projected: Floats
 ) -> list[Check]:
-    """`projected` holds the weights of Sequential Max-Margin after each stage."""
+    """Check where the other methods end. `projected` is Sequential Max-Margin after each stage."""
     name, target = example.name, _target(example)
     ends, last = np.array([each.run.weights for each in alone]), projected[-1]
     own = max(angles(each.run.weights[None], _target(each))[0] for each in alone)
@@ -158,7 +158,7 @@ def _setting(example: Example) -> str:
 
 
 def _comparison(example: Example, others: Sequence[Example], projected: Floats) -> Drawing:
-    """`projected` holds the weights of Sequential Max-Margin after each cycle."""
+    """Draw each method's angle to ŵ. `projected` is Sequential Max-Margin after each cycle."""
     ax, target = style.new_axes(), _target(example)
     scales.cycle_axis(ax, compress_to=example.cycles)
     ax.set_ylabel(r"angle to $\hat w$ (degrees)")

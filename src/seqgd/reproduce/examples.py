@@ -1,4 +1,4 @@
-"""The tasks on which the results are shown."""
+"""The paper's results are shown on these tasks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ STEPS = 10
 
 @dataclass(frozen=True, eq=False)
 class Example:
-    """Separable tasks, and a horizon that is far enough for their limits to show."""
+    """An example is separable tasks, with a horizon that is far enough for their limits to show."""
 
     name: str
     about: str
@@ -28,7 +28,7 @@ class Example:
 
     @cached_property
     def run(self) -> Run:
-        """In cyclic order, at the certified step size."""
+        """This is the run in cyclic order, at the certified step size."""
         return train(
             self.tasks,
             steps=STEPS,
@@ -80,7 +80,7 @@ def digits() -> Example:
 
 
 def overlap(scale: float) -> Tasks:
-    """Tasks that no line separates, with their features times `scale`."""
+    """Return tasks that no line separates, with their features multiplied by `scale`."""
     return _signed(
         scale,
         A=[[2, 1], [1, 2], [1, 0.5]],
@@ -90,5 +90,5 @@ def overlap(scale: float) -> Tasks:
 
 
 def _signed(scale: float = 1.0, **rows: list[list[float]]) -> Tasks:
-    """Training sees only each row times its label, so every label can be +1."""
+    """Make tasks of signed rows. Training sees only y·x, so every label can be +1."""
     return Tasks({name: (scale * np.array(Z), np.ones(len(Z), int)) for name, Z in rows.items()})

@@ -1,4 +1,4 @@
-"""Non-separable tasks: one run for each horizon, with both forms of its step size."""
+"""This section trains non-separable tasks to each horizon, with both forms of its step size."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,7 +27,10 @@ _OTHER_UNITS = 0.1
 
 @dataclass(frozen=True, eq=False)
 class Ladder:
-    """At each horizon: the step size, and ‖w − w⋆‖² at the end, in the features' first units."""
+    """A ladder has a run for each horizon, with its step size and its last ‖w − w⋆‖².
+
+    The errors are in the units of the features before they were rescaled.
+    """
 
     step_sizes: Floats
     errors: Floats
@@ -45,7 +48,7 @@ class Ladder:
 
     @property
     def slope(self) -> float:
-        """Of the error against ln²J / J², both on log axes."""
+        """This is the slope of the error against ln²J / J², with both on log axes."""
         return float(np.polyfit(np.log(_RATE), np.log(self.errors), 1)[0])
 
 
@@ -73,7 +76,7 @@ def non_separable(title: str) -> Section:
 
 
 def ladder_checks(printed: Ladder, ours: Ladder, rescaled: Ladder) -> list[Check]:
-    """`rescaled` is `ours`, with the features in other units."""
+    """Check the rate of each ladder. `rescaled` is `ours` with the features in other units."""
     slopes = [
         Check(
             f"overlap.{name}",

@@ -1,4 +1,4 @@
-"""The sections in order, and their page."""
+"""This module runs the sections in order, and writes their page."""
 
 from collections.abc import Callable
 from functools import partial
@@ -15,7 +15,7 @@ from seqgd.utils.threads import serial_blas
 
 
 def experiments() -> list[Callable[[], Section]]:
-    """Nothing is trained until one is called."""
+    """Return a function for each section. Nothing is trained until one is called."""
     crossing, digits = examples.crossing(), examples.digits()
     splits = examples.opposed(), examples.aligned()
     return [

@@ -17,7 +17,7 @@ from seqgd.utils.tables import TextReport, TextTable, number
 
 @dataclass(frozen=True)
 class Check:
-    """`source` is whose claim it is: the paper's, or seqgd's."""
+    """A check passes if `value` is in its range. `source` says whose claim it is."""
 
     name: str
     claim: str
@@ -29,7 +29,7 @@ class Check:
 
     @property
     def passed(self) -> bool:
-        """Never for NaN."""
+        """This is true if the value is in its range, which NaN never is."""
         return bool(self.at_least <= self.value <= self.at_most)
 
     @property
@@ -51,7 +51,7 @@ class Check:
 
 
 class AngleCheck(Check):
-    """A check of an angle, which programs get in radians, and people read in degrees."""
+    """This checks an angle, which programs get in radians and people read in degrees."""
 
     @property
     def measure_text(self) -> str:
@@ -80,7 +80,7 @@ class Reproduction:
         return [check for section in self.sections for check in section.checks]
 
     def to_dict(self) -> dict[str, Any]:
-        """The object that `seqgd reproduce --json` prints. An open end of a range is null."""
+        """Return the object that `seqgd reproduce --json` prints."""
         checks = [vars(check) | {"passed": check.passed} for check in self.checks]
         return dict(jsonable({"passed": all(c.passed for c in self.checks), "checks": checks}))
 

@@ -1,4 +1,4 @@
-"""Separable tasks in random order: many seeds, and the mean path over all of them."""
+"""These sections show separable tasks in random order, by many seeds and by their mean path."""
 
 from functools import partial
 
@@ -19,11 +19,11 @@ from seqgd.utils.text import whole
 _SEEDS = 100
 _CYCLES = 50_000
 _STEPPED_CYCLES = 10_000
-"""How far a seed is stepped beside the mean path: a cycle on the grid of records."""
+"""One seed is stepped this far beside the mean path, to a cycle on the grid of records."""
 
 
 def random_order(title: str, example: Example) -> Section:
-    """Many seeds, each stepped. They share the first one's analysis and step size."""
+    """Step many seeds, which share the first one's analysis and step size."""
     in_random_order = partial(
         train, example.tasks, steps=STEPS, cycles=_CYCLES, order="random", start=example.start
     )
@@ -63,7 +63,7 @@ def random_order(title: str, example: Example) -> Section:
 
 
 def mean_path(title: str, example: Example) -> Section:
-    """The certified step is too small to step through, so the mean path is fast-forwarded."""
+    """Fast-forward the mean path, since the certified step is too small to step through."""
     in_random_order = partial(
         train, example.tasks, steps=STEPS, intercept=example.intercept, order="random"
     )
@@ -94,7 +94,7 @@ def mean_path(title: str, example: Example) -> Section:
 def _band(
     cycles: Floats, values: Floats, label: str, title: str, forecast: Floats | None = None
 ) -> Drawing:
-    """`values` is seeds × cycles."""
+    """Draw the median and the range over seeds of `values`, which is seeds × cycles."""
     ax = style.new_axes()
     scales.cycle_axis(ax)
     scales.log_axis(ax, label)

@@ -1,1 +1,1 @@
-"""Grids of runs, on this machine or a cluster. docs/sweeps.md describes them."""
+"""This package trains grids of runs, here or on a cluster. docs/sweeps.md describes them."""

@@ -1,4 +1,4 @@
-"""A sweep's folder. docs/sweeps.md describes it."""
+"""This module reads and writes a sweep's folder, which docs/formats.md describes."""
 
 import hashlib
 import io
@@ -25,7 +25,7 @@ FORMAT_VERSION = 1
 
 
 class Cache:
-    """Results by their cell's key. With a `folder`, they are read from it and added to it."""
+    """A cache holds results by their cell's key. With a `folder`, it reads and adds to that."""
 
     def __init__(self, folder: Path | None = None) -> None:
         self.folder = folder
@@ -34,7 +34,7 @@ class Cache:
         self._seconds = 0.0
 
     def add(self, results: Mapping[str, Result], seconds: float) -> None:
-        """Results that took `seconds` of work. Quick ones are gathered into one file."""
+        """Add results that took `seconds` of work. Quick ones are gathered into one file."""
         self._unsaved.update(results)
         self._seconds += seconds
         if self._seconds > BATCH_SECONDS:
@@ -53,7 +53,7 @@ def open_cache(folder: Path | None) -> Iterator[Cache]:
     if folder is None:
         yield Cache()
         return
-    _require_sweep_or_vacant(folder)
+    _require_no_other_results(folder)
     with writer(folder):
         if not (folder / MANIFEST).exists():
             _write_manifest(folder, {})
@@ -92,7 +92,8 @@ def _write_manifest(folder: Path, description: Mapping[str, Any]) -> None:
     write_atomically(folder / MANIFEST, dumps(manifest).encode() + b"\n")
 
 
-def _require_sweep_or_vacant(folder: Path) -> None:
+def _require_no_other_results(folder: Path) -> None:
+    """Refuse a folder in which a sweep would overwrite anything that is not a sweep's own."""
     refuse_file(folder)
     if is_sweep(folder):
         read_manifest(folder)
@@ -118,5 +119,5 @@ def _read_cells(folder: Path) -> dict[str, Result]:
 
 
 def _name(content: bytes) -> str:
-    """A file's name is its checksum."""
+    """Return the name of a file of cells, which is the checksum of its content."""
     return f"{hashlib.sha256(content).hexdigest()[:32]}.json"

@@ -1,4 +1,4 @@
-"""One cell of a sweep: what identifies it, and the result of training it."""
+"""This module identifies one cell of a sweep, and trains it."""
 
 import time
 import warnings
@@ -29,23 +29,24 @@ from seqgd.utils.jsonable import jsonable
 from seqgd.utils.threads import serial_blas
 
 Result = dict[str, Any]
-"""As JSON: `status`, `message`, `run` (measures of the whole run) and `records` (lists)."""
+"""A result is a JSON object with `status`, `message`, `run` (the measures of the whole run) and
+`records` (a list for each measure)."""
 
 ACCURACY_METRICS = ("average_accuracy", *METRICS)
 MAX_WEIGHTS = 10_000
-"""More weights than this are left out, or they would be nearly all of the table."""
+"""Unless they are asked for, more weights than this are left out, or they would fill the table."""
 BATCH_SECONDS = 0.5
-"""Work that is worth a message or a write, and that nobody minds losing."""
+"""This much work is worth a message or a write, and is little to lose."""
 
 
 def runs_own_code(settings: Settings) -> bool:
-    """Whether a user's schedule, order, loss or optimiser is among the settings."""
+    """Return whether a user's schedule, order, loss or optimiser is among the settings."""
     named = isinstance(settings.loss, str) and isinstance(settings.solver, str)
     return not named or bool(settings.schedules) or callable(settings.order)
 
 
 def cell_key(fingerprint: str, settings: Settings, keep_weights: bool) -> str | None:
-    """Equal only for cells that must give the same result. None if they run a user's code.
+    """Return a key that only cells with the same result share, or None if they run a user's code.
 
     Defaults are left out, so that a setting added in a later version changes no key.
     """
@@ -75,7 +76,7 @@ def cell_key(fingerprint: str, settings: Settings, keep_weights: bool) -> str | 
 def train_batch(
     sweep_data: SweepData, cells: Sequence[Settings], monitor: trainer.Monitor | None = None
 ) -> tuple[list[Result], float]:
-    """Results for the first of `cells`, as many as fit into `BATCH_SECONDS`, and their time."""
+    """Train as many of the first `cells` as fit into `BATCH_SECONDS`, and say how long it took."""
     results: list[Result] = []
     started = time.perf_counter()
     with serial_blas():
@@ -171,7 +172,7 @@ def _result(outcome: Outcome, source: SharedSource, keep_weights: bool) -> Resul
 
 
 def _analysis(source: SharedSource, plan: Plan, spec: TrainingSpec) -> Analysis | None:
-    """Without the verdicts, which the table does not hold."""
+    """Return the analysis, or None if it fails. The table holds no verdicts, so none are made."""
     try:
         return analyze(source.problem(plan), spec)
     except Exception as error:  # Whatever went wrong, the training is still worth keeping.

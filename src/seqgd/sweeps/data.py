@@ -1,4 +1,4 @@
-"""A sweep's data set, and the preparation that its cells share."""
+"""This module holds a sweep's data set, and the preparation that its cells share."""
 
 import hashlib
 import json
@@ -22,16 +22,16 @@ from seqgd.utils.jsonable import jsonable
 
 _Value = TypeVar("_Value")
 
-_OF_THE_STEPS = {"steps", "cycles", "step_size", "order", "seed", "l2", "proximal", "start"}
-_OF_THE_STEPS |= {"correct_drift", "fast_forward", "record", "analyze", "tol"}
-"""Options that leave the bound rows as they are, but for the choice of kernel."""
+_STEPPING_OPTIONS = {"steps", "cycles", "step_size", "order", "seed", "l2", "proximal", "start"}
+_STEPPING_OPTIONS |= {"correct_drift", "fast_forward", "record", "analyze", "tol"}
+"""These options leave the bound rows as they are, apart from the choice of kernel."""
 _ENCODING_KEYS = ("count", "names", "levels", "means", "index_base")
-"""Saved cells' keys hash these and no others. The rest either show in the rows, or are unused."""
+"""The keys of saved cells hash only these parts of an encoding. The rest show in the rows."""
 
 
 def preparation(settings: Settings) -> list[Any]:
-    """Equal for cells that can train on the same bound rows."""
-    return [getattr(settings, name) for name in OPTIONS if name not in _OF_THE_STEPS]
+    """Return a value that is equal for cells that can train on the same bound rows."""
+    return [getattr(settings, name) for name in OPTIONS if name not in _STEPPING_OPTIONS]
 
 
 def digest(document: Any) -> str:
@@ -40,7 +40,7 @@ def digest(document: Any) -> str:
 
 
 class SharedSource(LocalSource):
-    """Tasks for cells of one `preparation`. What depends on it alone is worked out once."""
+    """These tasks serve all cells of one `preparation`, and work out what those share only once."""
 
     def __init__(self, tasks: Tasks) -> None:
         super().__init__(tasks)
@@ -57,7 +57,7 @@ class SharedSource(LocalSource):
         return self._once(("bind", plan.kernel, held_out), super().bind, plan, held_out=held_out)
 
     def workload(self, _: DataSource, settings: Settings, test: DataSource | None) -> Workload:
-        """`Workload.prepare`, once for a stretch of cells that differ only in their seed."""
+        """Call `Workload.prepare` once for a stretch of cells that differ only in their seed."""
         wanted = [getattr(settings, name) for name in OPTIONS if name not in ("seed", "start")]
         latest = self._latest
         if latest is None or latest[0] != wanted or latest[1] is not settings.start:
@@ -67,12 +67,12 @@ class SharedSource(LocalSource):
         return work
 
     def problem(self, plan: Plan) -> Problem:
-        """The tasks as the theory takes them, which remember their regime and margin."""
+        """Return the tasks as the theory takes them, which remember their regime and margins."""
         work = Workload(self, plan, self.bind(plan), start_weights(None, plan))
         return self._once("problem", work.require_problem, "The analysis")
 
     def _once(self, key: Hashable, make: Callable[..., _Value], *given: Any, **more: Any) -> _Value:
-        """Two threads may both make a value. They make the same one."""
+        """Return the value of `key`, made on first use. Two threads may both make the same one."""
         if key not in self._known:
             self._known[key] = make(*given, **more)
         value: _Value = self._known[key]
@@ -80,12 +80,12 @@ class SharedSource(LocalSource):
 
 
 class SweepData:
-    """A data set, and its held-out rows. It keeps only its latest preparation, to spare memory."""
+    """This is a data set and its held-out rows. To spare memory, it keeps one preparation."""
 
     def __init__(self, data: LocalSource, test: LocalSource | None, keep_weights: bool) -> None:
         self.data, self.test = data, test
         self.keep_weights = keep_weights
-        """Whether the result of a cell on this data holds the weights of every record."""
+        """If this is set, the result of a cell on this data holds the weights of every record."""
         self.entries = sum(rows.X.size for rows in data._parts)
         self._latest: tuple[list[Any], SharedSource] | None = None
 

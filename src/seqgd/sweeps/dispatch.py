@@ -1,4 +1,4 @@
-"""Hands cells to a pool in batches, and takes back those that a worker did not get to."""
+"""This module hands cells to a pool in batches, and takes back those that were not reached."""
 
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ _MAX_BATCH = 64
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """One run, and the cells of the grid that it stands for. `key` is None if it is not saved."""
+    """A job is one run, and the cells that it stands for. `key` is None if it is not saved."""
 
     sweep_data: SweepData
     settings: Settings
@@ -27,12 +27,14 @@ class Job:
 
 
 Ended = tuple[list[tuple[Job, Result]], float]
-"""Results, and the seconds of work that they took."""
+"""These are the jobs that ended, with their results and the seconds of work that they took."""
 
 
 class Dispatcher:
-    """`supply` gives each data set's jobs and a bound on those to come. It is drawn on lazily, so
-    only a few data sets are in memory at a time.
+    """A dispatcher keeps a pool's workers busy with jobs.
+
+    `supply` gives each data set's jobs, and a bound on the number still to come. It is drawn on
+    lazily, so that only a few data sets are in memory at a time.
     """
 
     def __init__(self, pool: WorkerPool, supply: Iterator[tuple[Sequence[Job], int]]) -> None:
@@ -42,20 +44,20 @@ class Dispatcher:
         self._pending: dict[Answer, str] = {}
         self._batches: dict[Answer, list[Job]] = {}
         self._repeat_warnings = WarningRepeater()
-        self._wary = False
+        self._lost_a_worker = False
 
     def run(self) -> Iterator[Ended]:
-        """Yields several times a second, with or without results."""
+        """Run all jobs. This yields several times a second, whether or not any has ended."""
         while self._fill():
             ended = self._pool.wait(self._pending)
             if not ended:
                 yield [], 0.0
             for answer, reply in ended:
                 del self._pending[answer]
-                yield self._settle(self._batches.pop(answer), reply)
+                yield self._collect(self._batches.pop(answer), reply)
 
     def _fill(self) -> bool:
-        """Start batches while a worker has room. False once there is nothing left to wait for."""
+        """Start batches while a worker has room, and return whether there is any to wait for."""
         workers = self._pool.workers()
         busy, slots = Counter(self._pending.values()), sum(workers.values())
         while self._restock():
@@ -63,7 +65,7 @@ class Dispatcher:
             # A second batch waits at each worker, to hide the time that messages take. Not near
             # the end, where it could be stuck behind a long run; nor where it would be blamed
             # for the death of its worker.
-            depth = 2 if share and not self._wary else 1
+            depth = 2 if share and not self._lost_a_worker else 1
             worker = min(workers, key=lambda name: busy[name] / workers[name])
             if busy[worker] >= depth * workers[worker]:
                 break
@@ -76,13 +78,14 @@ class Dispatcher:
         return bool(self._pending)
 
     def _restock(self) -> bool:
+        """Draw on the supply until there is a job in the queue, and return whether there is."""
         while not self._queue and (more := next(self._supply, None)) is not None:
             self._queue.extend(more[0])
             self._to_come = more[1]
         return bool(self._queue)
 
     def _take(self, most: int) -> list[Job]:
-        """Jobs on one data set. One that was on a worker as it died goes alone."""
+        """Take up to `most` jobs on one data set. A job that lost its worker goes alone."""
         batch = [self._queue.popleft()]
         while self._queue and len(batch) < most:
             job = self._queue[0]
@@ -91,12 +94,13 @@ class Dispatcher:
             batch.append(self._queue.popleft())
         return batch
 
-    def _settle(self, batch: list[Job], reply: Reply | None) -> Ended:
+    def _collect(self, batch: list[Job], reply: Reply | None) -> Ended:
+        """Return a batch's results, and queue its other jobs again. A lost one has no `reply`."""
         if reply is not None:
             results, seconds = self._repeat_warnings(reply)
             self._queue.extendleft(reversed(batch[len(results) :]))
             return list(zip(batch, results, strict=False)), seconds
-        self._wary = True
+        self._lost_a_worker = True
         if batch[0].losses + 1 >= MAX_LOSSES:
             message = f"{MAX_LOSSES} workers died on this cell, perhaps for lack of memory."
             return [(batch[0], failure(message))], 0.0

@@ -1,4 +1,4 @@
-"""A sweep's axes and fixed settings, checked before anything runs."""
+"""This module checks a sweep's axes and fixed settings before anything runs."""
 
 from __future__ import annotations
 
@@ -20,16 +20,16 @@ from seqgd.training.start import read_start
 from seqgd.utils.text import quoted
 
 DATA = "data."
-"""The prefix of an axis that changes the data rather than the training."""
+"""An axis with this prefix changes the data rather than the training."""
 SETTINGS = tuple(OPTIONS)
 DATA_SEED = "data.seed"
 MAX_CELLS = 1_000_000
 
 Place = tuple[int, ...]
-"""A cell, as an index along each axis."""
+"""A place identifies a cell by its index along each axis."""
 
 _DEFAULTS = {"record": "last", "analyze": False}
-"""Where a sweep differs from `train`: a cell pays only for what is asked of it."""
+"""These defaults differ from those of `train`, so that a cell pays only for what is asked of it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,7 @@ class Axis:
 
     @property
     def column(self) -> str:
-        """The table's `loss` is the measure, as it is in a run's history."""
+        """This names the axis's column. The name `loss` is already taken by the measure."""
         return "loss_function" if self.name == "loss" else self.name
 
 
@@ -57,9 +57,9 @@ class Grid:
     axes: tuple[Axis, ...]
     fixed: Mapping[str, Any]
     data_keys: Collection[str] | None
-    """What the data can be varied by. None if it takes any keyword."""
+    """The data can be varied by these keywords, or by any if this is None."""
     paired: bool
-    """Whether each cell's `seed` is its `data.seed`."""
+    """If this is set, each cell's `seed` is its `data.seed`."""
 
     @classmethod
     def of(cls, axes: Any, fixed: Mapping[str, Any], data_keys: Collection[str] | None) -> Grid:
@@ -74,8 +74,10 @@ class Grid:
         given = [name for name in axes if str(name).startswith(DATA)]
         of_data = given if data_keys is None else [DATA + key for key in (*data_keys, "seed")]
         require_known(axes, [*SETTINGS, *of_data], "the grid")
-        for name in axes.keys() & fixed.keys():
-            raise InputError(f"{name} is both an axis of the grid and fixed. Keep one of the two.")
+        if both := [name for name in axes if name in fixed]:
+            raise InputError(
+                f"{both[0]} is both an axis of the grid and fixed. Keep one of the two."
+            )
         checked = {k: v if paired and k == "seed" else _fixed(k, v) for k, v in fixed.items()}
         listed = tuple(itertools.starmap(_axis, axes.items()))
         grid = cls(listed, _DEFAULTS | checked, data_keys, paired)
@@ -91,7 +93,7 @@ class Grid:
         return itertools.product(*(range(len(axis.values)) for axis in self.axes))
 
     def by_data(self) -> list[tuple[dict[str, Any], list[Place]]]:
-        """The arguments of each data set, and the cells that train on it."""
+        """Return the arguments of each data set, and the cells that train on it."""
         varied = [j for j, axis in enumerate(self.axes) if axis.of_data and self.takes(axis.name)]
         groups: dict[Place, list[Place]] = {}
         for place in self.places():
@@ -106,7 +108,7 @@ class Grid:
         ]
 
     def settings(self, place: Place) -> Settings:
-        """Raises `InputError` for values that do not go together.
+        """Return a cell's settings, or raise `InputError` if its values do not go together.
 
         Along an axis of solvers, a step size or a `tol` goes to those that have one.
         """
@@ -123,17 +125,17 @@ class Grid:
         return Settings(**given)
 
     def values(self, name: str) -> Sequence[Any]:
-        """All that the setting or axis `name` is in any cell."""
+        """Return every value that the setting or axis `name` has in any cell."""
         axes = {axis.name: axis.values for axis in self.axes}
         return axes.get(name, [self.fixed.get(name, getattr(Settings, name, None))])
 
     def takes(self, name: str) -> bool:
-        """Whether the data can be varied by the axis `name`."""
+        """Return whether the data can be varied by the axis `name`."""
         return self.data_keys is None or name.removeprefix(DATA) in self.data_keys
 
 
 def keywords_of(function: Callable[..., Any]) -> list[str] | None:
-    """The keywords that `function` takes, or None if it takes any."""
+    """Return the keywords that `function` takes, or None if it takes any."""
     parameters = inspect.signature(function).parameters.values()
     if any(each.kind is each.VAR_KEYWORD for each in parameters):
         return None
@@ -168,7 +170,7 @@ def _fixed(name: str, value: Any) -> Any:
 
 
 def _setting(name: str, value: Any) -> Any:
-    """`value` in the one form that `Settings` keeps. A file is read now, once."""
+    """Return `value` in the one form that `Settings` keeps. A file is read now, once."""
     if name == "start" and isinstance(value, str | os.PathLike):
         return read_start(Path(value))
     if name == "batch_size" and isinstance(value, str) and value == "none":  # TOML has no null.
@@ -208,7 +210,7 @@ def _labels(values: Sequence[Any]) -> Sequence[Any]:
 
 
 def text_of(value: Any) -> str:
-    """A setting as a table or a page shows it. Empty if it has no short form."""
+    """Write a setting as a table or a page shows it, or return "" if it has no short form."""
     if hasattr(value, "init"):  # An Optax optimiser is a tuple of functions.
         return ""
     if isinstance(value, Mapping):

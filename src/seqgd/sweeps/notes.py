@@ -1,4 +1,4 @@
-"""What would mislead the reader of a sweep: idle axes, a single order, and a step that varies."""
+"""These notes warn of whatever would mislead the reader of a sweep."""
 
 from collections.abc import Collection, Iterator
 
@@ -12,7 +12,7 @@ _NOTABLE_CHANGE = 1.05
 
 
 def idle_axes(grid: Grid) -> dict[str, str]:
-    """A note for each axis that cannot change a result, by its name."""
+    """Return a note for each axis that cannot change a result, by the axis's name."""
     reasons = dict.fromkeys(("record", "analyze"), "it changes only what is measured")
     if not _draws(grid):
         reasons["seed"] = "it sets a random or shuffled order and the batches, and no cell has any"
@@ -28,7 +28,7 @@ def idle_axes(grid: Grid) -> dict[str, str]:
 
 
 def single_order(grid: Grid) -> Iterator[str]:
-    """The last cycle's draws decide the sign of its forgetting, and all seeds would share them."""
+    """Warn if all data sets share their draws, which decide the sign of the last forgetting."""
     over_data = grid.takes(DATA_SEED) and len(grid.values(DATA_SEED)) > 1
     if over_data and len(grid.values("seed")) == 1 and not grid.paired and (drawn := _draws(grid)):
         yield (
@@ -38,7 +38,7 @@ def single_order(grid: Grid) -> Iterator[str]:
 
 
 def observed(ends: pl.DataFrame, grid: Grid, idle: Collection[str]) -> Iterator[str]:
-    """What shows only in the results. `ends` has a row for each cell."""
+    """Warn of what shows only in the results. `ends` has a row for each cell."""
     for axis in grid.axes:
         if len(axis.values) > 1 and axis.name not in idle:
             if _had_no_effect(ends, grid, axis):
@@ -60,14 +60,14 @@ def mean_paths(ends: pl.DataFrame) -> Iterator[str]:
 
 
 def _draws(grid: Grid) -> str | None:
-    """What `seed` decides in some cell."""
+    """Name what `seed` decides in some cell, or return None if it decides nothing."""
     if any(order in ("random", "shuffled") for order in grid.values("order")):
         return "random order of tasks"
     return "batches" if any(grid.values("batch_size")) else None
 
 
 def _had_no_effect(ends: pl.DataFrame, grid: Grid, axis: Axis) -> bool:
-    """Whether all cells finished, and those that differ only along `axis` ended alike."""
+    """Return whether all cells finished, and those that differ only along `axis` ended alike."""
     if (ends["status"] != "finished").any():
         return False
     others = [other.column for other in grid.axes if other is not axis]
@@ -76,7 +76,10 @@ def _had_no_effect(ends: pl.DataFrame, grid: Grid, axis: Axis) -> bool:
 
 
 def _varying_step(ends: pl.DataFrame, grid: Grid, axis: Axis) -> Iterator[str]:
-    """Of the median step over the seeds, where the other axes make it vary most."""
+    """Warn if the "auto" step size varies along `axis`.
+
+    The step is its median over the seeds, at the values of the other axes where it varies most.
+    """
     if not any(isinstance(rule, str) and rule == "auto" for rule in grid.values("step_size")):
         return
     auto = ends.filter(step_size="auto") if "step_size" in ends.columns else ends

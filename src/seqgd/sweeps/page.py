@@ -1,4 +1,4 @@
-"""A sweep's summary, page and figures, from its folder alone."""
+"""This module makes a sweep's summary, page and figures from its folder alone."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def figures(folder: Path) -> Figures:
 
 
 def write_page(folder: Path) -> Path:
-    """Options stay as the table spells them, since a sweep has no flags for them."""
+    """Write a sweep's page. Options keep their Python names, since they have no flags here."""
     from seqgd.report import html
     from seqgd.report.gallery import Gallery
     from seqgd.report.sweep_figures import sections
@@ -75,7 +75,7 @@ def tally(ends: pl.DataFrame) -> str:
 
 
 def medians(ends: pl.DataFrame, most: int) -> list[str | TextTable]:
-    """A sentence, and a table of the medians over the seeds, of at most `most` rows."""
+    """Return a sentence, and a table of at most `most` rows of medians over the seeds."""
     factors = [name for name in axes_of(ends) if name not in SEEDS]
     measures = [name for name in MEASURES if name in ends.columns]
     if "expected_distance_squared" in ends.columns and ends["expected_distance_squared"].count():

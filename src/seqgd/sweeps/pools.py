@@ -1,4 +1,4 @@
-"""Who trains a sweep's cells: this machine's cores, or a cluster's workers."""
+"""A pool trains a sweep's cells, on this machine's cores or on a cluster's workers."""
 
 import os
 import signal
@@ -20,27 +20,27 @@ _SHARED_ENTRIES = 1 << 24
 """Data this large keeps all cores busy within one run, and is too large to copy for each."""
 _PROCESS_START_SECONDS = 2.0
 _BUSY = 0.75
-"""The share of the cores that threads must keep busy, or processes take over."""
+"""Threads must keep this share of the cores busy, or processes take over."""
 _QUICKLY_WHITENED_COLUMNS = 1_000
 _ONE_THREAD = ("SEQGD_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS")
 
 
 class WorkerPool(Protocol):
     def workers(self) -> Mapping[str, int]:
-        """How many batches each worker can train at once."""
+        """Return how many batches each worker can train at once."""
 
     def start(self, worker: str, sweep_data: SweepData, cells: Sequence[Settings]) -> Answer:
         """Have `worker` call `train_batch`."""
 
     def wait(self, pending: Mapping[Answer, str]) -> list[tuple[Answer, Reply | None]]:
-        """Batches that end within a moment, each with its reply, or None if it was lost."""
+        """Return the batches that end within a moment, each with its reply, or None if lost."""
 
     def close(self) -> None:
         """Stop whatever is still running."""
 
 
 class LocalPool:
-    """This machine's cores. Where a cell is trained changes no bit of its result.
+    """This pool uses this machine's cores. Where a cell is trained changes no bit of its result.
 
     Threads start at once and share the rows, but run side by side only within the kernels. So
     they go first, and processes take over if the GIL turns out to hold them up.
@@ -67,8 +67,13 @@ class LocalPool:
 
     def wait(self, pending: Mapping[Answer, str]) -> list[tuple[Answer, Reply | None]]:
         done = futures.wait(pending, POLL_SECONDS, futures.FIRST_COMPLETED).done
-        away = self._processes
-        return [(it, away.reply(it, pending[it]) if it in away else it.result()) for it in done]
+        return [(batch, self._reply(batch, pending[batch])) for batch in done]
+
+    def _reply(self, batch: Answer, worker: str) -> Reply | None:
+        if batch in self._processes:
+            return self._processes.reply(batch, worker)
+        reply: Reply = batch.result()
+        return reply
 
     def close(self) -> None:
         self._closed = True
@@ -81,7 +86,7 @@ class LocalPool:
             raise KeyboardInterrupt
 
     def _threads_keep_up(self) -> bool:
-        """They are given as long as it would take to start processes."""
+        """Return whether threads keep the cores busy, judged over a process's start-up time."""
         now = time.perf_counter(), time.process_time()
         self._started = self._started or now
         seconds, worked = now[0] - self._started[0], now[1] - self._started[1]
@@ -92,14 +97,17 @@ class LocalPool:
 
 
 def _suits_a_thread(sweep_data: SweepData, settings: Settings) -> bool:
-    """A user's code may crash. The theory and a wide whitening cannot be stopped between slices."""
+    """Return whether a cell can be trained by a thread, and needs no process of its own.
+
+    A user's code may crash, and neither the theory nor a wide whitening can be stopped part-way.
+    """
     wide = sweep_data.data.encoding.width > _QUICKLY_WHITENED_COLUMNS
     theory = settings.analyze or settings.fast_forward or settings.step_size in STEP_RULES[1:]
     return not (runs_own_code(settings) or theory or (wide and settings.scale == "whiten"))
 
 
 class _Processes:
-    """A process for each worker, so that one that dies takes no other's cells along.
+    """Each worker has a process of its own, so that one that dies takes no other's cells along.
 
     loky starts fresh interpreters, without forking or importing the user's script again.
     """
@@ -157,7 +165,7 @@ def _serve(parent: int) -> None:
 
 
 class DaskPool:
-    """A data set is sent once. Workers copy it from one another, and drop it with its last cell."""
+    """This pool sends each data set to a cluster once, and drops it with its last cell."""
 
     def __init__(self, scheduler: Any) -> None:
         self._connection = Connection(scheduler)
@@ -188,7 +196,7 @@ class DaskPool:
         return [(batch, self._reply(batch, pending[batch])) for batch in done]
 
     def _reply(self, batch: Answer, worker: str) -> Reply | None:
-        """A paused worker has not died: it has just trained none of the batch."""
+        """Return a batch's reply, or None if it was lost. A paused worker gives an empty reply."""
         if not self._connection.lost(batch):
             reply: Reply = unpack(batch.result())
             return reply

@@ -1,4 +1,4 @@
-"""A sweep's TOML file, with its tables [data], [train] and [grid]."""
+"""This module reads a sweep's TOML file, which has the tables [data], [train] and [grid]."""
 
 import difflib
 import tomllib
@@ -82,7 +82,7 @@ def _tables(path: Path) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]
 
 
 def _values(name: str, values: Any) -> Any:
-    """`{ range = 500 }` and `{ range = [1, 11, 2] }` are Python's ranges."""
+    """Return an axis's values. `{ range = 500 }` and `{ range = [1, 11, 2] }` are Python ranges."""
     if not isinstance(values, Mapping):
         return values
     require_known(values, ["range"], f"the axis {name}")

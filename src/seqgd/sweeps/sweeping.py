@@ -1,4 +1,4 @@
-"""A grid of runs."""
+"""This module carries out a sweep, from its grid to its table and page."""
 
 import os
 import warnings
@@ -100,58 +100,59 @@ def sweep(
 
     keep_weights = switch("keep_weights", keep_weights)
     checked = Grid.of(grid, settings, keywords_of(tasks) if callable(tasks) else ())
-    study = SweepSpec(checked, sweep_data, test is not None)
-    return carry_out(study, None if out is None else Path(out), workers, scheduler).table
+    spec = SweepSpec(checked, sweep_data, test is not None)
+    return carry_out(spec, None if out is None else Path(out), workers, scheduler).table
 
 
 @dataclass(frozen=True, eq=False)
 class SweepSpec:
-    """A grid, and the function that gives the data for the values of its data axes."""
+    """A sweep is a grid, and the function that gives the data for the values of its data axes."""
 
     grid: Grid
     sweep_data: Callable[..., SweepData]
     tested: bool
     data: Mapping[str, Any] = field(default_factory=dict)
-    """What is known of the data, for the page."""
+    """The page shows these facts about the data."""
 
 
 @dataclass(frozen=True, eq=False)
 class SweepResult:
-    """The table, and how many of its cells were already in the folder."""
+    """This is a sweep's table, and how many of its cells were already in the folder."""
 
     table: pl.DataFrame
     reused: int
 
 
 def carry_out(
-    study: SweepSpec,
+    spec: SweepSpec,
     out: Path | None,
     workers: object = None,
     scheduler: Any = None,
     monitor: Monitor | None = None,
 ) -> SweepResult:
+    """Train the cells that `out` does not yet hold, and write the table and the page there."""
     require_polars()
-    grid = study.grid
+    grid = spec.grid
     idle = notes.idle_axes(grid)
     foreseen = [*idle.values(), *notes.single_order(grid)]
     _warn(foreseen)
     with closing(_pool(workers, scheduler, grid.size)) as pool, open_cache(out) as cache:
-        tally = _Tally(study, cache)
-        for ended, seconds in Dispatcher(pool, tally.missing()).run():
-            tally.add(ended, seconds)
+        cells = _Results(spec, cache)
+        for ended, seconds in Dispatcher(pool, cells.missing()).run():
+            cells.add(ended, seconds)
             if monitor is not None:
-                monitor(len(tally.results), grid.size)
+                monitor(len(cells.results), grid.size)
         cache.flush()
-        table = sweep_table(grid, tally.results, study.tested)
+        table = sweep_table(grid, cells.results, spec.tested)
         ends = last_rows(table)
         observed = [*notes.observed(ends, grid, idle), *notes.mean_paths(ends)]
         if out is not None:
-            publish(out, table, _description(study, [*foreseen, *observed]))
+            publish(out, table, _description(spec, [*foreseen, *observed]))
             page.write_page(out)
-    _warn([*tally.remarks(), *observed])
+    _warn([*cells.remarks(), *observed])
     if len(why := ends["message"].drop_nulls()):
         _warn([f"{len(why):,} of {grid.size:,} cells did not finish. The first: {why[0]}"])
-    return SweepResult(table, tally.reused)
+    return SweepResult(table, cells.reused)
 
 
 def _warn(messages: Iterable[str]) -> None:
@@ -168,22 +169,22 @@ def _pool(workers: object, scheduler: Any, cells: int) -> WorkerPool:
     return DaskPool(scheduler)
 
 
-class _Tally:
-    """The result of each cell so far, whether it is new or was in the cache."""
+class _Results:
+    """This gathers the result of each cell, whether it is new or was in the cache."""
 
-    def __init__(self, study: SweepSpec, cache: Cache) -> None:
+    def __init__(self, spec: SweepSpec, cache: Cache) -> None:
         self.results: dict[Place, Result] = {}
         self.reused = 0
-        self._study, self._cache = study, cache
+        self._spec, self._cache = spec, cache
         self._keys: set[str | None] = set()
 
     def missing(self) -> Iterator[tuple[Sequence[Job], int]]:
-        """For each data set, the runs that it still needs, and the cells that come after it."""
-        data_sets, left = self._study.grid.by_data(), self._study.grid.size
+        """Yield the jobs that each data set still needs, and how many cells come after it."""
+        data_sets, left = self._spec.grid.by_data(), self._spec.grid.size
         for arguments, places in data_sets:
             left -= len(places)
             try:
-                sweep_data = self._study.sweep_data(**arguments)
+                sweep_data = self._spec.sweep_data(**arguments)
             except Exception as error:  # A user's own generator may raise anything.
                 if len(data_sets) == 1:
                     raise
@@ -196,7 +197,7 @@ class _Tally:
         fingerprint = sweep_data.fingerprint()
         for place in places:
             try:
-                settings = self._study.grid.settings(place)
+                settings = self._spec.grid.settings(place)
             except InputError as error:
                 self.results[place] = failure(error)
                 continue
@@ -212,7 +213,7 @@ class _Tally:
         return sorted(jobs.values(), key=lambda job: repr(preparation(job.settings)))
 
     def add(self, ended: Sequence[tuple[Job, Result]], seconds: float) -> None:
-        """A failure is not saved, since its cause may be gone next time. Divergence is."""
+        """Keep these results, and save all but the failures, whose cause may be gone next time."""
         for job, result in ended:
             self.results |= dict.fromkeys(job.places, result)
         lasting = {job.key: it for job, it in ended if job.key and it["status"] != "failed"}
@@ -232,8 +233,8 @@ class _Tally:
             )
 
 
-def _description(study: SweepSpec, said: Sequence[str]) -> dict[str, Any]:
-    fixed = {f"data.{name}": value for name, value in study.data.items()} | dict(study.grid.fixed)
-    axes = {axis.column: axis.labels for axis in study.grid.axes}
+def _description(spec: SweepSpec, said: Sequence[str]) -> dict[str, Any]:
+    fixed = {f"data.{name}": value for name, value in spec.data.items()} | dict(spec.grid.fixed)
+    axes = {axis.column: axis.labels for axis in spec.grid.axes}
     shown = {name: text_of(value) or "given" for name, value in fixed.items() if name not in axes}
     return {"grid": axes, "fixed": shown, "notes": said, "versions": {"seqgd": __version__}}

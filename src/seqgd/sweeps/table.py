@@ -1,4 +1,4 @@
-"""A sweep's results as one tidy frame, in the order of the grid."""
+"""This module lays a sweep's results out as one frame, in the order of the grid."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -19,21 +19,25 @@ _TRAJECTORY = (
 )
 _THEORY = ("regime", "margin", "margin_linf", "forecast_loss", "forecast_forgetting")
 _UNLESS_FAST_FORWARDED = {"method": "stepped", "spread": 0.0, "loss_spread": 0.0}
-"""The values of a finished cell in the columns that only a fast-forwarded cell saves."""
+"""Only a fast-forwarded cell saves these columns. Any other that finished has these values."""
 _ALIGNMENT = ("alignment_positive", "alignment_negative")
 
 
 def sweep_table(grid: Grid, results: Mapping[Place, Result], tested: bool) -> pl.DataFrame:
-    """A row for each record of each cell. Its columns depend on the settings alone."""
+    """Return a row for each record of each cell. The columns depend on the settings alone."""
     analysed, recorded = any(grid.values("analyze")), set(grid.values("record")) != {"last"}
     by_record = ["cycle", "stage", "step"]
     by_record += [name for name in MEASURES if tested or name != "test_accuracy"]
     by_record += _UNLESS_FAST_FORWARDED
-    by_record += _TRAJECTORY if analysed else ()
-    by_record += ["penalized_distance_squared"] * (analysed and any(grid.values("l2")))
-    by_run = ["step_size_used", *((*_THEORY, *_ALIGNMENT) if analysed else ())]
-    by_run += ("stop_reason", "error_bound") if "newton" in grid.values("solver") else ()
-    at_end = [*(ACCURACY_METRICS if recorded else ()), "weights"]
+    by_run = ["step_size_used"]
+    if analysed:
+        by_record += _TRAJECTORY
+        by_run += (*_THEORY, *_ALIGNMENT)
+    if analysed and any(grid.values("l2")):
+        by_record.append("penalized_distance_squared")
+    if "newton" in grid.values("solver"):
+        by_run += ("stop_reason", "error_bound")
+    at_end = [*ACCURACY_METRICS, "weights"] if recorded else ["weights"]
 
     names = ["cell", *(axis.column for axis in grid.axes), "status", *by_record, *by_run, *at_end]
     columns: dict[str, list[Any]] = {name: [] for name in (*names, "message")}

@@ -58,7 +58,7 @@ class Problem:
             names=tuple(self.names[task] for task in tasks),
             matrices=[self.matrices[task] for task in tasks],
             labels=[self.labels[task] for task in tasks],
-            masses=self.masses and [self.masses[task] for task in tasks],
+            masses=None if self.masses is None else [self.masses[task] for task in tasks],
         )
 
     @property
@@ -235,7 +235,8 @@ class Problem:
                 rows, columns = replace(rows, matrices=[X]), X.shape[1]
             plain = np.eye(columns + self.intercept)
             joint = self.joint(loss, rows).within(plain)
-            decay = np.append(np.full(columns, l2), [0.0] * self.intercept)
+            decay = np.zeros(len(plain))
+            decay[:columns] = l2
             point = newton(joint, decay=np.resize(decay, joint.rows.width))[0]
             by_class = (joint.expanded(plain) @ point).reshape(outputs, -1)
             return np.concatenate([np.append(lift(w[:columns]), w[columns:]) for w in by_class])

@@ -14,6 +14,7 @@ def table_rows(analysis: Analysis) -> list[tuple[str, str]]:
     a, bounds, forecast = analysis, analysis.step_size_bounds, analysis.forecast
     horizon, limit, drift = a.horizon_step_sizes, a.limit_cycle, a.drift_direction
     separable = "Separable rows" if a.alignment else "Rows separable from some class"
+    least = "Least loss" if a.penalized_minimizer is None else "Least loss, without the penalty"
     covered = "covered" if a.step_size_covered else "not covered"
     rows: list[tuple[str, str | float | None]] = [
         ("Regime", a.regime),
@@ -26,10 +27,7 @@ def table_rows(analysis: Analysis) -> list[tuple[str, str]]:
         ("Support vectors", _counts(a.support_vectors)),
         ("Degenerate", None if a.degenerate is None else "yes" if a.degenerate else "no"),
         ("Own direction's angle to ŵ", _own_angles(a)),
-        (
-            "Least loss" + ", without the penalty" * (a.penalized_minimizer is not None),
-            a.minimum_loss,
-        ),
+        (least, a.minimum_loss),
         ("Strong convexity μ (local)", a.mu),
         ("Smoothness B", a.smoothness),
         ("Heterogeneity V⋆", a.heterogeneity),

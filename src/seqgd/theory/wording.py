@@ -13,7 +13,7 @@ from seqgd.theory.step_sizes import HORIZON_CONSTANT
 from seqgd.utils.arrays import Floats
 from seqgd.utils.text import counted, listed, quoted
 
-_MAX_NAMED_FEATURES = 4
+_MAX_NAMED = 4
 
 
 def summarize(analysis: Analysis, problem: Problem, spec: TrainingSpec) -> str:
@@ -86,11 +86,15 @@ def _non_separable(analysis: Analysis, problem: Problem, spec: TrainingSpec) -> 
     if analysis.minimizer is None:
         yield "The summed loss has a minimizer, but float64 cannot locate it."
     elif len(problem.names) == 1 or problem.shares_minimizer(spec.loss):
-        yield "Every task has the pooled minimizer as its own, so a small enough constant step"
-        yield "reaches it, and forgetting dies out."
+        yield (
+            "Every task has the pooled minimizer as its own, so a small enough constant step "
+            "reaches it, and forgetting dies out."
+        )
     elif analysis.step_size_covered:
-        yield "With this step, chosen for the horizon, the squared distance to the pooled minimizer"
-        yield "after J cycles is of order ln²J/J², and forgetting shrinks with the step."
+        yield (
+            "With this step, chosen for the horizon, the squared distance to the pooled minimizer "
+            "after J cycles is of order ln²J/J², and forgetting shrinks with the step."
+        )
     elif shortfall := printed_step_shortfall(analysis, spec):
         yield shortfall
     else:
@@ -145,7 +149,7 @@ def _what_grows(direction: Floats, problem: Problem) -> Iterator[str]:
         names, sizes = [*problem.features(), "(intercept)"], squares.sum(axis=0)
         order = np.argsort(-sizes, kind="stable")
         enough = order[: 1 + np.searchsorted(np.cumsum(sizes[order]), 0.9 * sizes.sum())]
-        yield f"It lies mostly in the weights of {listed([names[j] for j in enough], _MAX_NAMED_FEATURES)}."
+        yield f"It lies mostly in the weights of {listed([names[j] for j in enough], _MAX_NAMED)}."
     if not problem.is_binary:
         fastest = problem.classes[squares.sum(axis=1).argmax()]
         yield f"Those of the class {quoted(fastest)} grow fastest."

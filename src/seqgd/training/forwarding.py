@@ -33,8 +33,9 @@ def first_report(
     tasks = driver.require_applicable(plan, work.objectives, request.record)
     if not plan.order.repeats:
         driver.require_mean_path(plan, tasks, _regime(work))
-    resumed = earlier and earlier.forward
-    anchor = resumed.anchor if resumed else (state, False)
+    anchor = state, False
+    if earlier is not None and earlier.forward is not None:
+        anchor = earlier.forward.anchor
     return ForwardReport(anchor, spreads=None if plan.order.repeats else [])
 
 

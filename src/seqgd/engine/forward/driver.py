@@ -153,7 +153,7 @@ def _integrate_and_record(
     period, at_switch = loop.plan.order.period, loop.state.weights
     switch = loop.state.stage // period
     grid = _grid(switch, cycles, loop.recorder.record)
-    stepped = int(loop.plan.order.repeats)
+    stepped = 1 if loop.plan.order.repeats else 0
     wanted: list[float] = [cycle - stepped for cycle in grid[1:]]
     if isinstance(cycle_map, MeanMap):
         wanted += [middle for ends in pairwise(grid) for middle, _ in intervals(*ends)]
@@ -168,7 +168,8 @@ def _integrate_and_record(
         stage = (cycle - stepped) * period
         weights = cycle_map.span.weights(result.path[cycle - stepped], at_switch)
         loop.state = State(weights, stage, stage * loop.plan.steps[0])
-        report.spreads = spreads and spreads[:count]
+        if spreads is not None:
+            report.spreads = spreads[:count]
         loop.run_to(cycle * period)
 
 

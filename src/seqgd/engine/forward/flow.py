@@ -148,7 +148,7 @@ class Flow:
         return self._jacobian.at(self._s)
 
     def _step(self) -> None:
-        """Advance by one step, shortening it or renewing the Jacobian until its error is allowed."""
+        """Take one step, shortening it or renewing the Jacobian until its error is allowed."""
         if len(self._errors) > _ORDER:
             growth = min(_step_factor(max(self._errors[-3:])), 4.0, _LONGEST_STEP / self._h)
             if not 0.9 < growth < 1.1:

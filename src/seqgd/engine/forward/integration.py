@@ -60,7 +60,8 @@ def integrate(
             rough = fine.loosened(_LOOSENESS)
             for cycle in cycles:
                 pause()
-                gap = _SAFETY * (rough.at(cycle) - (w := fine.at(cycle)))
+                roughly, w = rough.at(cycle), fine.at(cycle)
+                gap = _SAFETY * (roughly - w)
                 rounding = _rounding_error(cycle_map, fine, w, cycle)
                 floor = (_MIN_ERROR + EPSILON * switch) * w
                 weight_error = (norm(gap) + rounding + norm(floor)) / (norm(w) or 1.0)

@@ -106,11 +106,13 @@ class MeanMap(CycleMap):
             return self.contraction(w), scatter, 0.0
         H, Q, bends = np.zeros_like(scatter), np.zeros_like(scatter), []
         for rows in self.rows:
-            H += (own := self.stage_length * rows.hessian(w))
+            own = self.stage_length * rows.hessian(w)
+            H += own
             bends.append(deltas @ own)
         for p, own in enumerate(bends):
             swaps = np.array([other[p] for other in bends]) - own
-            Q += swaps.T @ swaps / 2 + np.outer(total := swaps.sum(axis=0), total)
+            total = swaps.sum(axis=0)
+            Q += swaps.T @ swaps / 2 + np.outer(total, total)
         return H, Q / 12, scatter / 6
 
     def _mean_extra_displacement(self, w: Floats, covariance: Floats) -> Floats:

@@ -60,7 +60,7 @@ class Span:
 
     def __init__(self, plan: Plan, tasks: Sequence[LocalObjective], split: Split | None) -> None:
         used = used_columns(plan, tasks)
-        self._columns = np.r_[used, [plan.encoding.width] * plan.intercept].astype(np.int64)
+        self._columns = np.append(used, plan.encoding.width) if plan.intercept else used
         rows = [_dense_rows(task, used) for task in tasks]
         self._basis = _row_space(np.vstack(rows))
         self.rows = rows if self._basis is None else [X @ self._basis for X in rows]
