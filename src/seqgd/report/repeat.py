@@ -11,6 +11,7 @@ from seqgd.data.files.options import ReadOptions
 from seqgd.measures.results import Results
 from seqgd.outcome import Origin, Provenance
 from seqgd.settings import OPTIONS, ORDERS, STEP_RULES, Settings
+from seqgd.utils.text import join_list, split_list
 
 _LONGEST_LITERAL = 200
 
@@ -141,8 +142,8 @@ def _flag(name: str, value: Any) -> list[str] | None:
         value = tuple(f"{key}={weight!r}" for key, weight in value.items())
     if isinstance(value, tuple):
         items = [str(item) for item in value]
-        value = ",".join(items)
-        if any("," in item or not item.strip() for item in items):
+        value = join_list(items)
+        if split_list(value) != items or not all(map(str.strip, items)):
             return None
         if name == "order" and value in ORDERS:
             return None

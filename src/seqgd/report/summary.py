@@ -111,6 +111,9 @@ def _reading_rows(provenance: Provenance) -> Iterator[tuple[str, str]]:
     for name, encoding in dict(pair for each in sources for pair in each.encodings).items():
         files.setdefault(encoding, []).append(name)
     yield "Text encoding", "; ".join(f"{each} in {listed(files[each], 4)}" for each in files)
+    yield "Missing values", provenance.train.gaps.describe()
+    if provenance.test is not None:
+        yield "Missing in test rows", provenance.test.gaps.describe()
 
 
 def _beyond_the_paper(plan: Plan) -> list[str]:

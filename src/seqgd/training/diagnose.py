@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from seqgd.data.disagreement import advice_on_files
 from seqgd.engine.recorder import forgetting_floor
 from seqgd.engine.solvers import solver_of
 from seqgd.engine.state import State
@@ -46,6 +47,7 @@ def examine(outcome: Outcome, work: Workload, wanted: bool | None) -> Findings:
         warnings.warn(message, SeqgdWarning, stacklevel=2)
     regime = findings.analysis.regime if findings.analysis else None
     advice = advise(outcome, work.data.moments(full=False), regime)
+    advice += advice_on_files(work.data.profiles)
     if on_mean_path(outcome):
         advice.append(_mean_path_advice(regime))
     return replace(findings, advice=tuple(advice))
