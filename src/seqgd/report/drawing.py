@@ -105,7 +105,7 @@ class Series:
 
     @classmethod
     def of(cls, run: Results, *, whole_cycles: bool = False, start: bool = False) -> "Series":
-        """Choose at most about `MAX_POINTS` records. The first is left out unless `start` is set."""
+        """Choose at most about `MAX_POINTS` records. The start is among them only if asked for."""
         records, plan = run.outcome.records, run.outcome.plan
         whole = ~np.isnan(records["forgetting"]) | (records["integrated"] > 0)
         index = np.flatnonzero(whole) if whole_cycles else np.arange(1, len(records))
