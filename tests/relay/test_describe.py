@@ -63,7 +63,7 @@ def test_the_page_and_the_table_are_written_and_are_safe_from_the_data(cli):
     assert sizes[:2] == ["Rows", "120"]
     assert age[:2] == [
         "'=1+1, mean (SD)",
-        f"{frame['=1+1'].mean():.4g} ({frame['=1+1'].std():.3g})",
+        f"{frame['=1+1'].mean():.1f} ({frame['=1+1'].std():.1f})",
     ]
     page = Path("out/description.html").read_text(encoding="utf-8")
     assert age[1] in page

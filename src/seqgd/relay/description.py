@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -318,7 +319,7 @@ def _table_one(sites: Sequence[_Entry], columns: Sequence[_Entry], outcome: str)
             lines.append((f"{name} missing", ("gaps", None)))
         for title, (kind, level) in lines:
             cells = zip(entries, sizes, strict=True)
-            rows.append([title, *(_cell(entry, kind, level, size) for entry, size in cells)])
+            rows.append([title, *(_cell(it, kind, level, size, whole) for it, size in cells)])
     titles = [f"{outcome} = {label}" for label in labels]
     if events := [it for site in sites for it in site["positive"] or ()]:
         named = ", ".join(map(str, dict.fromkeys(events)))
@@ -326,15 +327,22 @@ def _table_one(sites: Sequence[_Entry], columns: Sequence[_Entry], outcome: str)
     return TextTable(rows, ("Characteristic", "All", *(it["name"] for it in sites), *titles), 1)
 
 
-def _cell(entry: _Entry | None, kind: str, level: str | None, rows: int) -> str:
+def _cell(entry: _Entry | None, kind: str, level: str | None, rows: int, whole: _Entry) -> str:
+    """Format one number of an entry. The `whole` column's spread sets the decimals of its means."""
     if entry is None:
         return number(None)
     value = entry[kind] if level is None else entry[kind][level]
     if value is None:
         return _HIDDEN
-    if kind == "mean":
-        return f"{number(value)} ({number(entry['deviation'], 3)})"
-    return f"{value:,} ({value / rows:.1%})"
+    if kind != "mean":
+        return f"{value:,} ({value / rows:.1%})"
+    pair = [value, entry["deviation"]]
+    if 1e-3 < whole["deviation"] < 1e7:
+        decimals = max(0, 2 - math.floor(math.log10(whole["deviation"])))
+        mean, deviation = (number(None) if math.isnan(it) else f"{it:,.{decimals}f}" for it in pair)
+    else:
+        mean, deviation = map(number, pair)
+    return f"{mean} ({deviation})"
 
 
 def _screens(table: TextTable, columns: Sequence[int]) -> list[TextTable]:
