@@ -12,6 +12,7 @@ import numpy as np
 from seqgd.data.files.parsed import ParsedFile
 from seqgd.data.labelled import Coded
 from seqgd.data.labels import Classes, Label, label_key
+from seqgd.data.selection import Gaps
 from seqgd.data.table import Table
 from seqgd.errors import InputError, SeqgdWarning
 from seqgd.relay.isolation import DOMINANT_SHARE, isolated_rows, rare_values
@@ -144,12 +145,13 @@ def _without_rare_gaps(file: ParsedFile, limit: int, *, announce: bool) -> Parse
             SeqgdWarning,
             stacklevel=4,
         )
+    table, weights = file.table.only(kept), None if file.weights is None else file.weights[kept]
     content = replace(
         file.content,
-        table=file.table.only(kept),
+        table=table,
         labels=file.labels.only(kept),
-        weights=None if file.weights is None else file.weights[kept],
+        weights=weights,
         tasks=None if file.content.tasks is None else file.content.tasks.only(kept),
-        dropped=file.content.dropped + left_out,
+        gaps=Gaps.of(table, weights, file.content.dropped + left_out),
     )
     return replace(file, content=content)

@@ -14,7 +14,7 @@ from scipy import linalg, sparse
 from seqgd.data.moments import Moments
 from seqgd.relay.label_moments import moments_of
 from seqgd.utils.arrays import Floats, Ints, Matrix
-from seqgd.utils.blocks import chunks
+from seqgd.utils.blocks import chunks, products
 from seqgd.utils.text import counted
 
 DOMINANT_SHARE = 0.99
@@ -23,6 +23,8 @@ DOMINANT_SHARE = 0.99
 _MAX_SEARCHES = 500
 """The search for a group starts from at most this many rows, those of the highest leverage."""
 _SEARCH_STEPS = 3
+_BATCH_ENTRIES = 1 << 22
+"""Searches run together, as many as keep each array within this many numbers."""
 _MAX_NAMED = 4
 _DEPENDENT = 1e-12
 """A column is dependent if the others explain all but this share of its variance."""
@@ -83,16 +85,20 @@ def isolated_rows(
     size = min(limit - 1, X.shape[0])
     blocks = chunks(X, slice(0, X.shape[0]), at_least=256)
     leverages = np.concatenate([(basis.rows(block) ** 2).sum(axis=1) for block in blocks])
-    for start in np.argsort(-leverages, kind="stable")[:_MAX_SEARCHES]:
-        if leverages[start] * size < DOMINANT_SHARE:
-            break
-        group = np.array([start])
-        for _ in range(1 + _SEARCH_STEPS):
-            left, singular, right = np.linalg.svd(basis.rows(group), full_matrices=False)
-            if singular[0] ** 2 >= DOMINANT_SHARE:
-                members = group[np.abs(left[:, 0]) >= 0.01]
-                return Isolated(np.sort(members), basis.main_columns(right[0]))
-            group = np.argpartition(-np.abs(basis.values(right[0])), size - 1)[:size]
+    starts = np.argsort(-leverages, kind="stable")[:_MAX_SEARCHES]
+    starts = starts[leverages[starts] * size >= DOMINANT_SHARE]
+    at_once = max(1, _BATCH_ENTRIES // max(X.shape[0], size * X.shape[1]))
+    for first in range(0, len(starts), at_once):
+        groups = starts[first : first + at_once, None]
+        for step in range(1 + _SEARCH_STEPS):
+            Q = basis.rows(groups.ravel()).reshape(*groups.shape, -1)
+            left, singular, right = np.linalg.svd(Q, full_matrices=False)
+            if len(found := np.flatnonzero(singular[:, 0] ** 2 >= DOMINANT_SHARE)):
+                members = groups[found[0]][np.abs(left[found[0], :, 0]) >= 0.01]
+                return Isolated(np.sort(members), basis.main_columns(right[found[0], 0]))
+            if step < _SEARCH_STEPS:
+                sizes = np.abs(basis.values(right[:, 0]))
+                groups = np.argpartition(-sizes, size - 1)[:, :size]
     return None
 
 
@@ -132,10 +138,11 @@ class _Basis:
         constant = np.full(len(white), self._constant)
         return np.column_stack([white, constant]) * self._roots[which, None]
 
-    def values(self, direction: Floats) -> Floats:
-        """Return Q times `direction`, which has a value for each row."""
-        v = self._whitening @ direction[:-1]
-        values: Floats = self._X @ v - self._mean @ v + self._constant * direction[-1]
+    def values(self, directions: Floats) -> Floats:
+        """Return Q times each row of `directions`, as directions × rows."""
+        v = directions[:, :-1] @ self._whitening.T
+        offsets = self._constant * directions[:, -1] - v @ self._mean
+        values: Floats = products(self._X, v).T + offsets[:, None]
         return values * self._roots
 
     def main_columns(self, direction: Floats) -> Ints:

@@ -50,7 +50,12 @@ class PooledSurveys:
         if any(survey.site.positive is not None for survey in surveys):
             return _classes_of_grouped(surveys, positive)
         labels = [survey.labels for survey in surveys]
-        return Classes.resolve(labels, positive, from_files=not self.encoding.keep_case)
+        return Classes.resolve(
+            labels,
+            positive,
+            from_files=not self.encoding.keep_case,
+            order=self.encoding.orders.labels,
+        )
 
     def warn_of_disagreement(self, positive: Sequence[Label] | None) -> None:
         for finding in disagreements([site.survey for site in self.sites], positive):
