@@ -134,6 +134,15 @@ def test_evaluate_reads_as_the_sites_did_unless_the_file_differs(cli, study):
     assert cli.json("evaluate", study, "gaps.csv", "--model", 1, "--unknown", "mean")["rows"] == 2
 
 
+def test_sites_that_read_differently_are_not_evaluated_together_without_a_word(cli):
+    for site, codes in {"north": "-9", "south": "-1"}.items():
+        ROWS.loc[ROWS.site == site, ["age", "ill"]].to_csv(f"{site}.csv", index=False)
+        seqgd.relay.survey(f"{site}.csv", out=f"{site}.npz", label="ill", na=codes)
+    seqgd.relay.start(["north.npz", "south.npz"], out="study.npz", formula="ill ~ age")
+    assert "differ in --na" in cli("evaluate", "study.npz", "north.csv", "south.csv").stderr
+    assert "differ in" not in cli("evaluate", "study.npz", "north.csv").stderr
+
+
 def test_the_error_is_that_of_the_layout_which_fits(cli, study):
     for text in ("5,1,z,1\n5,1,b,0\n", "dose,ward,ill\n1,z,1\n1,b,0\n"):
         Path("new.csv").write_text(text)

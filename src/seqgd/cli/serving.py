@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 
 from seqgd.data.files.options import READING, ReadOptions
-from seqgd.errors import InputError
+from seqgd.errors import InputError, SeqgdWarning
 from seqgd.utils.text import Lookup, listed, quoted
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ SiteName = Annotated[
 
 _LAYOUT = ("delimiter", "decimal", "encoding", "header", "names")
 """These options describe one site's own file, and may well be wrong for another file."""
-_NEVER = ("split_rows", "split_classes", "unknown")
+_NOT_REMEMBERED = ("split_rows", "split_classes", "unknown")
 """These options apply to new rows only if they are typed again."""
 _FOR_ANY_FILE = ("weight", "missing", "na", "keep_case")
 """These options say what rows and cells mean, however a file is laid out."""
@@ -98,6 +98,13 @@ def _remembered(saved: SavedModel, files: Sequence[Path], site: str | None) -> l
     found = [lookup.find(name) for name in (task_names(files) if site is None else [site])]
     own = [readings[index] for index in found if index is not None]
     remembered = _agreed(own if len(own) == len(found) else readings)
+    if differing := [it for it in _FOR_ANY_FILE if len({getattr(each, it) for each in own}) > 1]:
+        warnings.warn(
+            f"These files' sites differ in `{differing[0]}`, so no site's own is used. To read "
+            "each file as its site does, give one file at a time.",
+            SeqgdWarning,
+            stacklevel=2,
+        )
     detected = {name: value for name, value in remembered.items() if name not in _LAYOUT}
     least = {name: value for name, value in remembered.items() if name in _FOR_ANY_FILE}
     if site is None and len(own) == len(found):  # The files are named after their sites.
@@ -108,7 +115,10 @@ def _remembered(saved: SavedModel, files: Sequence[Path], site: str | None) -> l
 def _agreed(readings: Sequence[ReadOptions]) -> dict[str, Any]:
     """Return the options that all of `readings` set to the same value, other than the default."""
     default = ReadOptions()
-    values = {name: {getattr(each, name) for each in readings} for name in READING.keys() - _NEVER}
+    values = {
+        name: {getattr(each, name) for each in readings}
+        for name in READING.keys() - _NOT_REMEMBERED
+    }
     agreed = {name: found.pop() for name, found in values.items() if len(found) == 1}
     return {name: value for name, value in agreed.items() if value != getattr(default, name)}
 
