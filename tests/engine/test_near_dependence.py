@@ -13,8 +13,11 @@ import seqgd
 from seqgd import InputError, SeqgdWarning
 from seqgd.engine.solvers.diagnosis import Status
 from seqgd.engine.solvers.newton import start
+from seqgd.findings import Findings
 from seqgd.measures.caveats import caveats
 from seqgd.measures.coefficients import estimates
+from seqgd.measures.results import Results
+from seqgd.run import results_of
 
 pytestmark = pytest.mark.filterwarnings("error")
 ROWS = 450
@@ -115,13 +118,17 @@ def test_columns_that_are_dependent_to_their_own_rounding_converge(offset, from_
 
 
 @pytest.mark.parametrize("l2", [0, 1])
-def test_a_state_that_dropped_a_nearly_dependent_column_is_not_called_converged(l2, monkeypatch):
-    """Release 1.1 stored such states."""
+@pytest.mark.parametrize("digits", [8, 9, 11])
+def test_a_state_that_dropped_a_nearly_dependent_column_has_no_bound(digits, l2, monkeypatch):
+    """Release 1.1 stored such states, and called some of them converged."""
     monkeypatch.setattr(start, "basis_from_rows", lambda *arguments: None)
-    _, X, y = calls(2, 9)
+    _, X, y = calls(2, digits)
     with pytest.warns(SeqgdWarning, match="'x0', 'x1'.* are so nearly dependent"):
-        found = newton(seqgd.Tasks.split(X, y, split_rows=3), l2=l2, cycles=10**9, record="last")
-    assert (found.to_dict()["stop_reason"], found.to_dict()["error_bound"]) == ("horizon", None)
+        run = newton(seqgd.Tasks.split(X, y, split_rows=3), l2=l2, cycles=15, record="last")
+    assert (run.to_dict()["stop_reason"], run.to_dict()["error_bound"]) == ("horizon", None)
+    stored = Findings(("The data are separated: or so it was once said.", "Other advice."))
+    first, second = Results(results_of(run).outcome, stored).advice
+    assert ("so nearly dependent" in first, second) == (True, "Other advice.")
 
 
 def test_new_rows_that_the_old_centre_cannot_serve_are_refused():

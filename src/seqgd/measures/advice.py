@@ -1,4 +1,4 @@
-"""Plain warnings for the summary, where a default is likely to surprise."""
+"""Advice for a run's summary, wherever a default is likely to surprise its user."""
 
 import re
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from seqgd.engine.plan import Plan
 from seqgd.engine.solvers import solver_of
 from seqgd.engine.solvers.diagnosis import Diagnosis
 from seqgd.errors import InputError
-from seqgd.measures import caveats as wording
+from seqgd.measures.caveats import caveats as caveats_of
 from seqgd.measures.history import joint_measures
 from seqgd.outcome import Outcome
 from seqgd.utils.text import listed, quoted
@@ -21,7 +21,10 @@ _COUNTER_WORDS = {"no", "nr", "num", "number", "row", "record", "patient", "cust
 
 
 def advise(outcome: Outcome, moments: Moments, regime: str | None) -> list[str]:
-    """`moments` are those of the unscaled rows; `regime` is None if it was not worked out."""
+    """Return all the advice on a finished run.
+
+    `moments` are those of the unscaled rows, and `regime` is None if it was not worked out.
+    """
     fitted = outcome.records[-1]["task_accuracy"].min() == 1
     before = advise_before(outcome.plan, moments, fitted=fitted)
     return [*caveats(outcome), *before, *_step_size(outcome), *_drift(outcome, regime)]
@@ -29,7 +32,7 @@ def advise(outcome: Outcome, moments: Moments, regime: str | None) -> list[str]:
 
 def caveats(outcome: Outcome) -> list[str]:
     """Return the solver's warnings about the state in which the run ended."""
-    return wording.caveats(outcome.plan, diagnosis_of(outcome))
+    return caveats_of(outcome.plan, diagnosis_of(outcome))
 
 
 def diagnosis_of(outcome: Outcome) -> Diagnosis:
@@ -39,13 +42,16 @@ def diagnosis_of(outcome: Outcome) -> Diagnosis:
 
 
 def advise_before(plan: Plan, moments: Moments, *, fitted: bool = False) -> list[str]:
-    """What can be said without training. If every row is `fitted`, scaling is not brought up."""
+    """Return the advice that needs no training. If every row is `fitted`, none is on scaling."""
     preprocessing = () if fitted else advise_preprocessing(plan, moments)
     return [*_id_columns(plan, moments), *preprocessing, *_dominant_task(plan)]
 
 
 def _id_columns(plan: Plan, moments: Moments) -> Iterator[str]:
-    """By name, or by spread: n consecutive whole numbers have the variance (n² − 1)/12."""
+    """Warn of columns that look like ids, by their name or by their spread.
+
+    The variance of n consecutive whole numbers is (n² − 1)/12.
+    """
     encoding, rows = plan.encoding, sum(plan.rows)
     if encoding.names is None or rows < 5:
         return
@@ -65,7 +71,7 @@ def _id_columns(plan: Plan, moments: Moments) -> Iterator[str]:
 
 
 def advise_preprocessing(plan: Plan, moments: Moments) -> Iterator[str]:
-    """On the intercept and the scale. Newton's method is the same in any units."""
+    """Advise an intercept or scaling, if the features' means and deviations call for them."""
     if not moments.deviation.any():
         return
     varies = moments.deviation > 0
@@ -85,7 +91,7 @@ def advise_preprocessing(plan: Plan, moments: Moments) -> Iterator[str]:
 
 
 def _dominant_task(plan: Plan) -> Iterator[str]:
-    """Losses are sums, so a task's weight is its share of the rows."""
+    """Warn of a task with most of the rows. Losses are sums, so it also has most of the say."""
     largest = int(np.argmax(plan.masses))
     share = plan.masses[largest] / sum(plan.masses)
     chosen = plan.task_weight is not None
@@ -98,6 +104,7 @@ def _dominant_task(plan: Plan) -> Iterator[str]:
 
 
 def _step_size(outcome: Outcome) -> Iterator[str]:
+    """Warn if the loss has risen, which shows that the stages are too long."""
     first, last = joint_measures(outcome.records[[0, -1]], outcome.plan)["loss"]
     if outcome.plan.step_rule != "solver" and outcome.cycles > 0 and last > first * 1.001:
         yield (
@@ -107,6 +114,7 @@ def _step_size(outcome: Outcome) -> Iterator[str]:
 
 
 def _drift(outcome: Outcome, regime: str | None) -> Iterator[str]:
+    """Warn if plain descent with a constant step cannot reach the pooled model."""
     plan, last = outcome.plan, outcome.records[-1]
     if plan.solver != "gd" or plan.batch_size is not None:
         return
@@ -130,6 +138,7 @@ def _drift(outcome: Outcome, regime: str | None) -> Iterator[str]:
 
 
 def _remedy(plan: Plan) -> str:
+    """Name the ways to reach the pooled model. Newton's method is one if it takes the plan."""
     try:
         solver_of(replace(plan, solver="newton")).shapes()
     except InputError:

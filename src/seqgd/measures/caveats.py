@@ -1,6 +1,6 @@
 """A solver's diagnosis in words: what a user must know of a model that is not the pooled one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from seqgd.engine.plan import Plan
 from seqgd.engine.solvers.diagnosis import Diagnosis, Status
@@ -11,6 +11,8 @@ _SEPARATED = (
     "The data are separated: some rows can be classified with ever more certainty, so the loss has "
     "no minimizer, and the size of the coefficients means nothing. Add a penalty, such as `l2=1`."
 )
+_OPENINGS = (_UNFINISHED, "The data are separated:", "Past 2,000 weights")
+"""Every caveat that release 1.1 stored begins with one of these."""
 _LARGE_GAIN = 0.02
 """A cycle that removed this share of the loss shows that the next would still matter."""
 
@@ -30,6 +32,13 @@ def caveats(plan: Plan, diagnosis: Diagnosis) -> list[str]:
         case Status.CONVERGED:
             return groups
     return list(_on_replay(diagnosis))
+
+
+def rejudged(advice: Sequence[str], plan: Plan, diagnosis: Diagnosis) -> list[str]:
+    """Return a Newton run's stored `advice` with today's caveats, which may differ from its own."""
+    current = caveats(plan, diagnosis)
+    others = [text for text in advice if not text.startswith(_OPENINGS) and text not in current]
+    return [*current, *others]
 
 
 def term_names(plan: Plan) -> list[str]:
@@ -102,11 +111,13 @@ def _on_rounding(plan: Plan, diagnosis: Diagnosis) -> str:
     terms = term_names(plan)
     text = (
         f"The columns {listed([terms[j] for j in diagnosis.nearly_dependent], 20)} are so nearly "
-        "dependent that the pooled model cannot be found in float64, and this may not be it. "
-        "Replace a column by its difference from another, or subtract a typical value before "
-        "taking powers."
+        "dependent that sums in float64 cannot tell them apart, so this may not be the pooled "
+        "model. Replace a column by its difference from another, or subtract a typical value "
+        "before taking powers."
     )
-    if diagnosis.error_bound is not None:
+    if diagnosis.error_bound is None:
+        text += " If release 1.1 began this model, it may be enough to train it anew."
+    else:
         text += (
             f" The coefficients are within about {diagnosis.error_bound:.2g} standard errors of "
             "the pooled ones, so a larger `tol` would accept them."

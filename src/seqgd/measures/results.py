@@ -1,5 +1,6 @@
 """A run as plain data, which summaries, figures and pages are drawn from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,6 +12,7 @@ from seqgd.engine.solvers import solver_of
 from seqgd.engine.solvers.diagnosis import Diagnosis
 from seqgd.findings import Findings
 from seqgd.measures.advice import diagnosis_of
+from seqgd.measures.caveats import rejudged
 from seqgd.measures.coefficients import Coefficients, estimates
 from seqgd.measures.history import joint_measures
 from seqgd.measures.metrics import accuracy_metrics
@@ -24,14 +26,14 @@ MAX_LISTED_COEFFICIENTS = 10_000
 
 @dataclass(frozen=True, eq=False)
 class Results:
-    """What training produced, and what was found afterwards. It holds no rows to train on."""
+    """The outcome of training, together with what was found afterwards. It holds no rows."""
 
     outcome: Outcome
     findings: Findings
 
     @cached_property
     def denoised(self) -> "Results":
-        """With zero for any forgetting that is only rounding error, so that none gets a sign."""
+        """These results with zero for any forgetting that is only rounding, and so has no sign."""
         records = self.outcome.records
         forgetting = resolved_forgetting(records, self.outcome.plan)
         if np.array_equal(forgetting, records["forgetting"], equal_nan=True):
@@ -64,15 +66,24 @@ class Results:
         return self.diagnosis.error_bound
 
     @cached_property
+    def advice(self) -> Sequence[str]:
+        """The findings' advice. An earlier release may have stored a wrong verdict among it."""
+        plan = self.outcome.plan
+        if self.outcome.status == "finished" and solver_of(plan).stops_early:
+            return rejudged(self.findings.advice, plan, self.diagnosis)
+        return self.findings.advice
+
+    @cached_property
     def coefficients(self) -> Coefficients:
         return estimates(self.outcome.plan, self.outcome.state, self.diagnosis)
 
     def to_dict(self) -> dict[str, Any]:
-        """The JSON object of a run."""
+        """Return the run's JSON object."""
         outcome, plan, findings = self.outcome, self.outcome.plan, self.findings
         last = outcome.records[-1]
         by_task = ["task_loss", "task_accuracy"]
-        by_task += [] if np.isnan(last["test_accuracy"]) else ["task_test_accuracy"]
+        if not np.isnan(last["test_accuracy"]):
+            by_task.append("task_test_accuracy")
         few_weights = outcome.weights.size <= MAX_LISTED_COEFFICIENTS
         steps = plan.common_steps or dict(zip(plan.tasks, plan.steps, strict=True))
         result = {
@@ -95,10 +106,10 @@ class Results:
             **self.last_measures,
             **{name: dict(zip(plan.tasks, last[name], strict=True)) for name in by_task},
             "metrics": self.metrics,
-            "regime": findings.analysis and findings.analysis.regime,
+            "regime": None if findings.analysis is None else findings.analysis.regime,
             "verdicts": [verdict.to_dict() for verdict in findings.verdicts],
             "fast_forward": self.forward,
-            "advice": findings.advice,
+            "advice": self.advice,
         }
         if solver_of(plan).stops_early:
             result |= {"deviance": self.diagnosis.deviance, "aic": self.diagnosis.aic}
@@ -116,7 +127,7 @@ class Results:
 
     @property
     def forward(self) -> dict[str, Any] | None:
-        """How the fast-forward went."""
+        """The JSON object that describes the fast-forward, or None if the run took every step."""
         report, analysis = self.outcome.forward, self.findings.analysis
         if report is None:
             return None

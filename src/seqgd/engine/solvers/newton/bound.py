@@ -88,9 +88,17 @@ def certify_state(coordinates: Coordinates, arrays: NamedArrays) -> Certificate 
 
 
 def certify(
-    coordinates: Coordinates, w: Floats, expansions: Sequence[Expansion], grams: Sequence[Floats]
+    coordinates: Coordinates,
+    w: Floats,
+    expansions: Sequence[Expansion],
+    grams: Sequence[Floats],
+    *,
+    moved: Floats | None = None,
 ) -> Certificate | None:
-    """Return a certificate if κν ≤ ½. `grams` are the tasks' Σ xxᵀ from `counted_once`."""
+    """Return a certificate if κν ≤ ½. `grams` are the tasks' Σ xxᵀ from `counted_once`.
+
+    `moved` is how far the expansions have already been moved from where the rows gave them.
+    """
     plan = coordinates.plan
     pairs = zip(expansions, grams, strict=True)
     rhos, remainders = np.array([remainder(plan, w, *pair) for pair in pairs]).T
@@ -116,11 +124,15 @@ def certify(
         return None
     left_over = residual - Kronecker(hessian).times(step) - coordinates.penalised(step)
     rounding = _rounding(coordinates, w, inverse)
-    unresolved = _unresolved(coordinates, w, left_over, rounding)
+    if moved is None:
+        moved = np.max([np.abs(w - each.anchor) for each in expansions], axis=0) + np.abs(step)
+    unresolved = _unresolved(coordinates, left_over, moved, rounding)
     return Certificate(2 * nu, rounding, unresolved, rho, inverse)
 
 
-def _unresolved(coordinates: Coordinates, w: Floats, gradient: Floats, rounding: float) -> Floats:
+def _unresolved(
+    coordinates: Coordinates, gradient: Floats, moved: Floats, rounding: float
+) -> Floats:
     """Return the null vectors that may stand for a dependence which is not exact.
 
     Along such a vector the `gradient` is more than rounding error. Or else it combines columns that
@@ -133,7 +145,8 @@ def _unresolved(coordinates: Coordinates, w: Floats, gradient: Floats, rounding:
     of_sums = ROUNDING * math.sqrt(mass) * coordinates.magnitudes
     of_data = _EPSILON * math.sqrt(mass) * coordinates.raw_magnitudes
     noise = np.abs(coordinates.unmixed(null)) @ (of_sums + of_data)
-    noise += 10 * _EPSILON * (np.abs(null) @ sizes) * (np.abs(w) @ sizes).max()
+    # A rounded Hessian carried the gradient over the distance that the weights have `moved`.
+    noise += 10 * _EPSILON * (np.abs(null) @ sizes) * (np.abs(moved) @ sizes).max()
     doubtful = (np.abs(gradient @ null.T) > noise).any(axis=0)
     if rounding > Plan.tol:
         strained = set(coordinates.nearly_dependent) - {plan.encoding.width}

@@ -36,6 +36,8 @@ def diagnose(coordinates: Coordinates, state: State, halted: bool, all_correct: 
     """Judge a state. `halted` and `all_correct` are as the `Solver` defines them."""
     plan, arrays = coordinates.plan, state.arrays
     if not is_exact(plan):
+        if all_correct and plan.l2 == 0:
+            return Diagnosis(Status.SEPARATED)
         return Diagnosis(Status.APPROXIMATE, last_gain=_last_gain(coordinates, arrays))
     if not arrays["visited"].any():
         return Diagnosis(Status.UNFINISHED, withheld=Withheld.NOT_CONVERGED)
@@ -88,7 +90,7 @@ def _status(plan: Plan, certificate: Certificate | None, halted: bool, all_corre
     if plan.tol > 0 and meets(plan, certificate, plan.tol):
         return Status.CONVERGED
     settled = halted or certificate.distance <= max(plan.tol, Plan.tol)
-    if settled and not certificate.resolves(plan.tol):
+    if certificate.error_bound is None or (settled and not certificate.resolves(plan.tol)):
         return Status.ILL_CONDITIONED
     return Status.UNFINISHED
 
