@@ -15,7 +15,8 @@ from seqgd.utils.blocks import chunks
 from seqgd.utils.threads import map_blocks
 
 MAX_AXES = 32
-_MAX_DRAWS = 1024
+_FEW_DRAWS = 64
+_MAX_DRAWS = 2048
 _SPARE_AXES = 8
 """The search for a block's axes follows this many more than it keeps, to converge sooner."""
 _SEARCH_PASSES = 3
@@ -32,8 +33,12 @@ def axis_count(rows: int, width: int) -> int:
 
 
 def draw_count(rows: int) -> int:
-    """Return how many draws stand for a block. Each is used with both signs."""
-    return min(2 * rows, _MAX_DRAWS)
+    """Return how many draws stand for a block. Each is used with both signs.
+
+    They mostly make as many rows as the block had. A small block gets up to four times as many,
+    which costs little.
+    """
+    return min(2 * rows, max(_FEW_DRAWS, rows // 2), _MAX_DRAWS)
 
 
 class ClassMoments(NamedTuple):

@@ -27,6 +27,9 @@ _TYPICAL_CURVATURE = 0.1
 """The preconditioner assumes this curvature of a row's loss, shared among the classes."""
 _LEAST_GAIN = 1e-8
 """A stage ends once a step promises to lower the loss by less than this for each row."""
+_STAGE_TOLERANCE = 1e-4
+"""A stage beside other tasks' draws also ends once a step gains less than this share of what the
+stage has gained. The draws are a larger source of error than the steps that this leaves out."""
 _ARMIJO = 1e-4
 """A step is taken if it lowers the loss by this share of what its slope promises."""
 _HARMLESS_ERROR = 1e-6
@@ -59,6 +62,7 @@ class Stage:
         self._penalty = np.full(origin.shape[1], 2 * l2 if len(origin) == 2 else l2)
         self._penalty[-1] = 0.0
         self._slope, self._damping = self._corrections()
+        self._is_rough = task is not None and bool(memory.blocks(without=number))
         self.start = self._at(self._origin)
 
     def path(self, steps: int) -> Iterator[Point]:
@@ -71,8 +75,10 @@ class Stage:
             if there is None:
                 return
             inverse.update(there.w - here.w, there.gradient - here.gradient)
-            here = there
+            gain, here = here.value - there.value, there
             yield here
+            if self._is_rough and gain < _STAGE_TOLERANCE * (self.start.value - here.value):
+                return
 
     def solved(self, steps: int) -> Memory:
         """Return the memory after at most `steps` steps, with the task's new correction."""
