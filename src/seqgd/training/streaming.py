@@ -15,6 +15,7 @@ from seqgd.data.tasks import Tasks
 from seqgd.engine.objectives.base import Objective
 from seqgd.engine.plan import Plan
 from seqgd.engine.solvers import solver_of
+from seqgd.engine.solvers.diagnosis import Status
 from seqgd.engine.solvers.newton.stream import Stream
 from seqgd.engine.state import Diverged, State
 from seqgd.errors import InputError, RunError, SeqgdWarning
@@ -105,8 +106,16 @@ def newton_stage(
             "`solver='newton'` can only go on from its own work, with the same `intercept` and "
             "no `scale`. Fit again, or begin with a clone of the estimator."
         )
-    after, weights, unbounded = stream.after(plan, task)
-    if unbounded:
+    after, weights, status = stream.after(plan, task)
+    if status is Status.ILL_CONDITIONED:
+        warnings.warn(
+            "Some columns are so nearly dependent that float64 cannot tell them apart in the sums "
+            "of the rows so far, so this may not be the pooled model. Replace a column by its "
+            "difference from another, or subtract a typical value before taking powers.",
+            SeqgdWarning,
+            stacklevel=3,
+        )
+    elif status is Status.SEPARATED:
         warnings.warn(
             "No minimizer was found for the rows so far: they are separated, or `steps` is too "
             "small. Separated rows are soon forgotten, so add a penalty, such as `l2=1`.",
