@@ -87,7 +87,7 @@ def _status(coordinates: Coordinates, past: Expansion) -> Status:
     well_conditioned = coordinates.basis is None and len(coordinates.null) == 0
     if not is_exact(plan) or (plan.l2 > 0 and well_conditioned):
         return Status.UNKNOWN
-    certificate = certify(coordinates, past.anchor, [past], [past.gram])
+    certificate = certify(coordinates, past.anchor, [past], [past.gram], moved=past.anchor)
     if certificate is None:
         return Status.SEPARATED if plan.l2 == 0 else Status.UNKNOWN
     return Status.UNKNOWN if certificate.resolves(_TOLERABLE_ROUNDING) else Status.ILL_CONDITIONED
