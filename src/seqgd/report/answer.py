@@ -48,6 +48,8 @@ def keeps_growing(run: Results) -> bool:
     analysis, plan = run.findings.analysis, run.outcome.plan
     if analysis is None or plan.l2 > 0 or plan.loss == "custom":
         return False
+    if run.error_bound is not None:  # Newton's method has set aside the rows that are separated.
+        return False
     return analysis.regime in (SEPARABLE, PARTLY_SEPARABLE)
 
 
@@ -102,6 +104,8 @@ def _progress(run: Results) -> Iterator[str]:
         yield outcome.message or "`seqgd resume` continues it."
     elif run.stop_reason == "converged":
         visits = counted(outcome.state.stage, "visit")
+        if run.diagnosis.groups:
+            within = within.replace("every coefficient", "every finite coefficient")
         yield f"The run reached the pooled model in {visits} to its tasks: {within}."
     elif bound is not None:
         state = "has reached" if reached(run) else "has not yet converged to"

@@ -62,6 +62,7 @@ def _page(run: Results, provenance: Provenance, folder: Path, reword: Reword) ->
         reword,
         answer=answer(run),
         findings=findings,
+        all_advice=run.advice,
         verdicts=applicable(run),
         verdicts_lead=leads,
         no_verdicts=summary.no_verdicts(run),

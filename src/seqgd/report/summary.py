@@ -53,7 +53,7 @@ def summarize(run: Results, provenance: Provenance | None = None) -> TextReport:
         ]
     else:
         parts = [*numbers, *claims]
-    return TextReport([answer(run), *parts, *(f"Advice: {each}" for each in findings.advice)])
+    return TextReport([answer(run), *parts, *(f"Advice: {each}" for each in run.advice)])
 
 
 def no_verdicts(run: Results) -> str:
@@ -75,7 +75,8 @@ def coefficients_note(run: Results) -> str:
         text += f", and a positive one favours {favoured}"
     if keeps_growing(run):
         return f"{text}. Without a minimizer they have no final size, and so no odds ratios."
-    return " ".join([f"{text}.", *run.coefficients.notes])
+    notes = [note for note in run.coefficients.notes if note not in run.advice]
+    return " ".join([f"{text}.", *notes])
 
 
 def setup_rows(run: Results, provenance: Provenance | None) -> list[tuple[str, str]]:
