@@ -148,6 +148,16 @@ def test_every_key_and_array_of_a_relay_file_is_accounted_for(settings):
         assert_accounted_for("relay.npz")
 
 
+def test_the_arrays_for_one_label_and_for_nearly_dependent_columns_are_accounted_for():
+    frame = changed(patients(0), pl.col("ward") == "c", died=0)
+    start_time = 1.7e9 + 1e6 * pl.col("height")
+    survey("north", frame.with_columns(height=start_time, pressure=start_time + pl.col("pressure")))
+    start(["north"])
+    finish()
+    assert {"groups", "basis"} <= stored_names("relay.npz")[0]
+    assert_accounted_for("relay.npz")
+
+
 def test_every_key_and_array_of_a_survey_is_accounted_for():
     frame = changed(patients(0), range(9), pressure=None).with_columns(w=pl.col("age") / 9)
     survey("weighted", frame, weight="w", na=["height=999"], keep_case=True)

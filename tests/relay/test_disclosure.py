@@ -203,6 +203,28 @@ def test_an_update_must_change_enough_rows_of_every_kind(new, cause, solver):
         assert cause in refusal_at_visit(update=True)
 
 
+def test_an_update_is_refused_while_there_are_no_earlier_sums_to_compare_it_with():
+    survey("north", patients(0), min_count=3, missing="error")
+    start(["north"], formula="died ~ age * smoker")
+    pl.concat([patients(0), patients(1)]).write_csv("north.csv")
+    assert "only after a visit with the rows of the survey" in refusal_at_visit(update=True)
+
+
+def test_an_update_is_understood_in_the_solvers_own_basis_and_without_a_level_of_one_label():
+    def calls(seed):
+        frame, begin = patients(seed), 1.7e9 + 1e6 * pl.col("height")
+        frame = frame.with_columns(height=begin, pressure=begin + pl.col("pressure"))
+        return changed(frame, pl.col("ward") == "c", died=0)
+
+    survey("north", calls(0), min_count=3, missing="error")
+    start(["north"])
+    finish()
+    changed(calls(0), [0], age=31).write_csv("north.csv")
+    assert "cannot be shown" in refusal_at_visit(update=True)
+    pl.concat([calls(0), calls(1)]).write_csv("north.csv")
+    assert relay.visit("relay.npz", "north.csv", update=True).rows == 240
+
+
 def test_grouping_labels_at_the_sites_gives_the_model_of_grouping_them_at_the_start(cli):
     north = changed(patients(0), [0, 1], died=2)
     south = patients(1).with_columns(pl.col("died") * 3)

@@ -99,6 +99,8 @@ def planted(kind):
         return changed(frame, [7], ward="d")
     if kind == "within a class":
         return changed(changed(frame, pl.col("ward") == "c", died=0), [7], ward="c", died=1)
+    if kind == "a level of one label":
+        return changed(changed(frame, range(1, 13), ward="d", died=1, smoker=0), [7], smoker=1)
     if kind == "leverage":
         return changed(frame.with_columns(inhales=pl.col("smoker")), [7], inhales=0)
     if kind == "a gap":
@@ -158,6 +160,16 @@ def test_a_row_is_read_from_two_weightings_of_the_classes_only_without_a_limit(l
 
     plain, weighted = own_matrix(), own_matrix(class_weight={1: 2})
     assert readings([] if weighted is None else [weighted - plain]) == expected(limit)
+
+
+@pytest.mark.parametrize("limit", [1, 3])
+def test_a_row_is_read_from_sums_without_a_level_of_one_label_only_without_a_limit(limit):
+    """Newton's method leaves such a level's rows out of its sums, and a penalty keeps them in."""
+    run_study("a level of one label", limit, l2=1)
+    (whole,) = cross_products("relay.npz")
+    run_study("a level of one label", limit)
+    (without,) = cross_products("relay.npz")
+    assert readings([whole - without]) == expected(limit)
 
 
 @pytest.mark.parametrize("limit", [1, 3])

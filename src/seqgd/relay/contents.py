@@ -83,9 +83,12 @@ _RELAY = {
         r"plan\.(scale|order|seed|intercept|loss|steps|l2|correct_drift|kernel|tuned_kernel|"
         r"step_rule|step_size|solver|tol|batch_size|proximal|class_weight|task_weight|errors)|order"
     ): "The settings that the relay was started with.",
-    "centre|factor|offset": "The centring and scaling of the terms, from all sites together.",
+    "centre|factor|offset|basis": "The centring and scaling of the terms, from all sites together.",
+    "groups": "Which levels or sites have only one label, over all sites together.",
+    "wrong_margins": "For each site, the other terms' largest error on a level of one label.",
+    "fractional": "For each site, whether any weight is not a whole number.",
     (
-        r"state\.(stage|step)|waiting\.(scale|sites)|dampings|alarms|visited|idle|halted"
+        r"state\.(stage|step)|waiting\.(scale|sites)|dampings|alarms|visited|idle|halted|provisional|gains"
     ): "Counters of the solver's progress, in all and for each site.",
     "weights|point": "The model's present coefficients.",
     "left|anchors|displacements": (
@@ -97,13 +100,17 @@ _RELAY = {
         "The gradient of each site's loss, and their sum. At first, or together with the rest, it "
         "tells the sum of each class's rows."
     ),
-    r"gram(_\d+)?|shortfall_\d+|first_(masses|means|scatters)": (
+    r"gram(_\d+)?|whole_gram|shortfall_\d+|first_(masses|means|scatters)": (
         "Each site's sums and cross-products of the terms, Σ xxᵀ, and their total. They give the "
         "sum of the site's rows at each level, and at each value of a 0/1 term."
     ),
     r"hessian(_\d+)?|classes_\d+": (
         "Each site's Hessian, Σ p(1 − p) xxᵀ at its last visit, and their total. These are the "
         "cross-products again, with each row weighted by how uncertain the model is of it."
+    ),
+    r"score_products_\d+": (
+        "Each site's sum for robust errors, Σ (y − p)² xxᵀ. These are the cross-products again, "
+        "with each row weighted by how wrong the model is about it."
     ),
 }
 

@@ -9,11 +9,14 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from seqgd.data.rows import Rows
 from seqgd.engine.plan import Plan
+from seqgd.engine.solvers.newton.groups import Groups
 from seqgd.relay.file import RelayFile, RelayModel
 from seqgd.utils.arrays import Floats
+from seqgd.utils.blocks import products
 from seqgd.utils.text import counted, quoted
 
 _ROUNDING = 1e-7
@@ -59,6 +62,8 @@ class Change:
     growth: int
     by_class: dict[str, int]
     differences: list[_Difference]
+    unmeasured: bool
+    """Whether some model will send cross-products, and has no earlier ones to compare them with."""
 
     @classmethod
     def of(cls, before: RelayFile, after: RelayFile, index: int, rows: Sequence[Rows]) -> Self:
@@ -68,9 +73,11 @@ class Change:
             f"rows in the class {quoted(label)}": now - then
             for label, then, now in zip(after.plan.classes.values, old, new, strict=False)
         }
-        found = (_difference(*pair, index) for pair in zip(before.models, rows, strict=True))
+        found = []
+        if after.plan.solver == "newton":
+            found = [_difference(*pair, index) for pair in zip(before.models, rows, strict=True)]
         growth = after.plan.rows[index] - before.plan.rows[index]
-        return cls(growth, by_class, [it for it in found if it is not None])
+        return cls(growth, by_class, [it for it in found if it is not None], None in found)
 
     @property
     def appended(self) -> bool:
@@ -81,6 +88,8 @@ class Change:
 
     def findings(self, limit: int) -> list[str]:
         """Describe how the change would single out fewer than `limit` rows, or might."""
+        if self.unmeasured:
+            return ["an update can be checked only after a visit with the rows of the survey"]
         added = max([0, *(it.least_added() for it in self.differences)])
         added = max(added, sum(shift for shift in self.by_class.values() if shift > 0))
         removed = max([0, *(it.least_removed() for it in self.differences)])
@@ -104,23 +113,38 @@ class Change:
         return found
 
 
+def set_aside(model: RelayModel, rows: Rows) -> NDArray[np.bool_]:
+    """Mark the rows that Newton's method leaves out of its sums, as their group has one label."""
+    groups = Groups.read(model.plan, model.state.arrays.get("groups"))
+    if groups is None:
+        return np.zeros(len(rows.codes), dtype=bool)
+    return np.asarray(
+        products(model.plan.scaling.apply(rows.X), groups.indicators).max(axis=1) > 0.5
+    )
+
+
 def _difference(model: RelayModel, rows: Rows, index: int) -> _Difference | None:
     """Return None if the model holds no cross-products of the site's old rows."""
     plan = model.plan
-    if plan.solver != "newton":
-        return None
     X = rows.X if isinstance(rows.X, np.ndarray) else rows.X.toarray()
+    arrays, weights = model.state.arrays, plan.row_weights(rows, plan.tasks[index])
+    roots = np.sqrt(np.ones(len(X)) if weights is None else weights)
+    if "provisional" in arrays and arrays["provisional"][index]:
+        return None
     if model.first_sums is None:
-        arrays = model.state.arrays
         centred, old = plan.scaling.apply(X) - arrays["offset"], arrays[f"gram_{index}"]
+        if "basis" in arrays:
+            with_ones = np.column_stack([centred, np.ones(len(X))])[:, : len(old)]
+            centred = with_ones @ arrays["basis"][:, : X.shape[1]]
+        roots[set_aside(model, rows)] = 0.0
     elif index in model.first_sums.by_site:
         moments = model.first_sums.by_site[index].moments
         centred, old = X - moments.mean, np.pad(moments.scatter, (0, 1))
         old[-1, -1] = moments.count
     else:
         return None
-    weights = plan.row_weights(rows, plan.tasks[index])
-    roots = np.ones(len(X)) if weights is None else np.sqrt(weights)
+    if not roots.any():
+        return None
     Z = np.column_stack([centred, np.ones(len(X))])[:, : len(old)] * roots[:, None]
     new = Z.T @ Z
     sizes = np.sqrt((old + new).diagonal())
@@ -135,7 +159,7 @@ def _difference(model: RelayModel, rows: Rows, index: int) -> _Difference | None
     indicators = np.reshape(list(groups.values()), (len(groups), len(X))).T * roots[:, None]
     v = np.linalg.lstsq(white, indicators)[0]
     exact = np.isclose(white @ v, indicators, atol=1e-6).all(axis=0)
-    shifts = (v * (matrix @ v)).sum(axis=0) / np.mean(roots**2)
+    shifts = (v * (matrix @ v)).sum(axis=0) / np.mean(roots[roots > 0] ** 2)
     by_group = {name: shift for name, shift, ok in zip(groups, shifts, exact, strict=True) if ok}
     return _Difference(white, matrix, by_group)
 

@@ -81,6 +81,8 @@ def isolated_rows(
     each row whose leverage would allow it, it moves a few times to the rows that weigh most in the
     present combination. `moments` are the full moments of these rows, if they are at hand.
     """
+    if weights is not None and not weights.any():
+        return None
     basis = _Basis(X, weights, moments or moments_of(X, weights, full=True))
     size = min(limit - 1, X.shape[0])
     blocks = chunks(X, slice(0, X.shape[0]), at_least=256)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special
 
 from seqgd.data.encoding import Encoding
@@ -17,7 +18,7 @@ from seqgd.data.rows import Rows
 from seqgd.engine.plan import Plan
 from seqgd.engine.solvers.newton.expansion import is_exact
 from seqgd.errors import InputError, SeqgdWarning
-from seqgd.relay.differences import Change
+from seqgd.relay.differences import Change, set_aside
 from seqgd.relay.disclosure import first_few, small_classes
 from seqgd.relay.file import RelayFile, RelayModel
 from seqgd.relay.isolation import isolated_rows, rare_values, side_by_side
@@ -58,7 +59,7 @@ def _objections(
     known, name = before.sites[index], after.plan.tasks[index]
     limit, updated = known.min_count, known.fingerprint != after.sites[index].fingerprint
     rows = [file.rows(model.plan.encoding.at_site(name)) for model in after.models]
-    terms = newest = _Terms.of([model.plan for model in after.models], rows, file, name)
+    terms = newest = _Terms.of(after.models, rows, file, name)
     yield from terms.objections(limit)
     if updated:
         change = Change.of(before, after, index, rows)
@@ -87,10 +88,15 @@ class _Terms:
     """Each row's class."""
     weights: Floats | None
     """Each row's weight, with those of its class and its site."""
+    aside: NDArray[np.bool_]
+    """Whether each model leaves each row out of its sums, as rows × models."""
     plan: Plan
 
     @classmethod
-    def of(cls, plans: Sequence[Plan], rows: Sequence[Rows], file: ParsedFile, site: str) -> Self:
+    def of(
+        cls, models: Sequence[RelayModel], rows: Sequence[Rows], file: ParsedFile, site: str
+    ) -> Self:
+        plans = [model.plan for model in models]
         X, names = _distinct_terms(plans, [own.X for own in rows])
         filled = None
         if file.table.check(allow_missing=True):
@@ -99,7 +105,8 @@ class _Terms:
             filled = _distinct_terms(plans, moved)[0] != X
         plan = plans[-1]
         targets, weights = plan.classes.encode(rows[-1]), plan.row_weights(rows[-1], site)
-        return cls(X, names, filled, targets, weights, plan)
+        aside = np.column_stack(list(map(set_aside, models, rows)))
+        return cls(X, names, filled, targets, weights, aside, plan)
 
     def last(self, count: int) -> Self:
         """Return the terms of the last `count` rows."""
@@ -109,6 +116,7 @@ class _Terms:
             filled=None if self.filled is None else self.filled[-count:],
             targets=self.targets[-count:],
             weights=None if self.weights is None else self.weights[-count:],
+            aside=self.aside[-count:],
         )
 
     def objections(self, limit: int) -> Iterator[_Objection]:
@@ -156,7 +164,17 @@ class _Terms:
     def _weightings(self) -> Iterator[tuple[Floats | None, _Objection]]:
         """Yield the rows' weights in each matrix that leaves, and how an objection to it reads."""
         yield None, _Objection("", _OTHER_TERMS)
-        if (weights := self.weights) is None:
+        weights = np.ones(len(self.targets)) if self.weights is None else self.weights
+        # Beside the sums of all rows, those without a group give the group's own.
+        remedy = (
+            "The coordinator can start again with a penalty such as `l2=1`, or merge the level."
+        )
+        for aside in {own.tobytes(): own for own in self.aside.T}.values():
+            if aside.any() and not aside.all():
+                where = "the rows of a level that has only one label, "
+                yield weights * aside, _Objection(f"among {where}", remedy)
+                yield weights * ~aside, _Objection(f"without {where}", remedy)
+        if self.weights is None:
             return
         yield weights, _Objection("under the rows' weights, ", _OTHER_TERMS)
         if (shortfall := np.where((weights > 0) & (weights < 1), 1 - weights, 0.0)).any():
@@ -170,8 +188,8 @@ class _Terms:
         # Beside the survey's sums, those under class weights give each class's own.
         remedy = "The coordinator can start again without `class_weight`, or without such a term."
         for target, label in enumerate(self.plan.classes.values):
-            if (own := weights * (self.targets == target)).any():
-                yield own, _Objection(f"within the class {quoted(label)}, ", remedy)
+            own = weights * (self.targets == target)
+            yield own, _Objection(f"within the class {quoted(label)}, ", remedy)
 
 
 def _distinct_terms(plans: Sequence[Plan], matrices: Sequence[Matrix]) -> tuple[Matrix, list[str]]:
@@ -215,7 +233,7 @@ def _dominated_sums(model: RelayModel, rows: Rows, site: str) -> Iterator[_Objec
         return
     scores = products(plan.scaling.apply(rows.X), model.state.weights)
     targets, own = plan.classes.encode(rows), plan.row_weights(rows, site)
-    own = np.ones(len(targets)) if own is None else own
+    own = np.where(set_aside(model, rows), 0.0, 1.0 if own is None else own)
     if plan.shape[0] == 1:
         curvatures = special.expit(scores) * special.expit(-scores)
         residuals = special.expit(np.where(targets[:, None], -scores, scores))
