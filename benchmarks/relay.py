@@ -17,7 +17,7 @@ from seqgd.relay.visits import visited
 
 SITES = (50, 150, 500)
 ROWS = 200
-COPIES = 20
+COPIES = 10
 """The copies in one merge. Each holds every site's sums, so a whole round grows with sites²."""
 FORMULAS = [
     "y ~ x1",

@@ -6,11 +6,14 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+import relay_sites
 import statsmodels.api as sm
 from relay_sites import begin, tables, write
 from sklearn.linear_model import LogisticRegression
 
 from seqgd import SeqgdWarning, relay
+
+pytestmark = pytest.mark.filterwarnings("ignore:This survey gives away a row")
 
 NEWTON = {"solver": "newton", "intercept": True}
 
@@ -30,11 +33,7 @@ def hospitals(seed, classes=2):
 
 
 def started(frames, reading=None, **settings):
-    for file in write(frames):
-        relay.survey(file, f"{file}.survey", overwrite=True, **reading or {"ignore": "n"})
-    return relay.start(
-        [f"{site}.csv.survey" for site in frames], "m.npz", overwrite=True, **settings
-    )
+    return relay_sites.started(frames, reading or {"ignore": "n"}, **settings)
 
 
 def pooled(frames, weighted=False):
@@ -160,6 +159,7 @@ def test_dependent_columns_are_named_and_a_reference_level_mends_them(cli):
     assert None not in column(status, "std_error")
 
 
+@pytest.mark.slow
 def test_the_page_has_the_coefficients_a_forest_plot_and_the_sites(cli):
     frames = hospitals(5)
     frames["a"] = frames["a"].with_columns(x=pl.when(pl.int_range(pl.len()) >= 7).then("x"))

@@ -273,6 +273,7 @@ def test_nothing_is_overwritten_unasked(cli):
     assert not seqgd.load_model("relay.npz").coef.any()
 
 
+@pytest.mark.slow
 def test_a_second_writer_is_refused_even_through_a_link(cli):
     begin(cli, write(tables()))
     Path("link.npz").symlink_to("relay.npz")
@@ -324,6 +325,7 @@ def test_damaged_and_newer_files(cli, name):
     assert "Upgrade seqgd" in cli.refusal(*command)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["north.csv.survey", "relay.npz"])
 def test_no_value_in_a_header_gives_a_traceback(cli, name):
     def places(node):

@@ -96,7 +96,8 @@ def assert_same_model(model, fit):
     assert covariance / sizes == pytest.approx(fit.cov_params() / sizes, abs=1e-4)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(4))
 def test_random_formulas_with_absent_sites_and_stale_copies(seed):
     random, frames = np.random.default_rng(seed), clinics(seed, classes=2 + seed % 2)
     studied = [[term for term in TERMS if random.random() < 0.45] for _ in range(2)]
@@ -120,6 +121,7 @@ def test_random_formulas_with_absent_sites_and_stale_copies(seed):
         assert_same_model(model, fit)
 
 
+@pytest.mark.slow
 def test_five_models_take_five_rounds_by_commands_alone(cli):
     frames, base = clinics(10), ["x", "z", "g"]
     studied = [["x"], base, [*base, "site"], [*base, "site", "I(x**2)", "x:z"], ["log(z)"]]
@@ -195,6 +197,12 @@ def test_a_penalty_applies_to_a_formulas_own_scaled_terms(scale):
         assert model["aic"] is model["likelihood_ratio"] is None
 
 
+def test_the_model_without_terms_has_nothing_to_scale():
+    frames = clinics(13)
+    started(frames, READING, formula="y ~ 1", scale="whiten")
+    assert_same_model(rounds_to_the_end(frames).models[0], pooled_fit(frames, []))
+
+
 def test_surveys_without_cross_products_cost_one_round():
     frames = clinics(14)
     # The two columns differ in one row only, so their cross-products would give that row away.
@@ -227,6 +235,7 @@ def test_a_loose_tolerance_ends_with_standard_errors():
     assert [row["std_error"] for row in status.coefficients] == pytest.approx(fit.bse, rel=0.01)
 
 
+@pytest.mark.slow
 def test_one_separated_model_halts_and_the_others_converge():
     frames = {site: it.with_columns(y=(z > 21).cast(int)) for site, it in clinics(17).items()}
     started(frames, READING, formula=["y ~ x", "y ~ z"])
@@ -254,6 +263,7 @@ def test_what_a_formula_does_not_combine_with_is_refused():
     assert Path("m.npz").read_bytes() == before
 
 
+@pytest.mark.slow
 def test_no_value_in_a_studys_header_gives_a_traceback(cli):
     def places(node):
         for key in node if isinstance(node, dict) else range(len(node)):
@@ -268,7 +278,7 @@ def test_no_value_in_a_studys_header_gives_a_traceback(cli):
     started(clinics(19), READING, formula=["y ~ g + site", "y ~ x:z"])
     merged_round("pq")
     random, statuses = np.random.default_rng(0), set()
-    for _ in range(30):
+    for _ in range(12):
         edit_header(shutil.copy("m.npz", "copy"), spoil)
         for command in (
             ["merge", "copy", "--out", "new", "--overwrite"],

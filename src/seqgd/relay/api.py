@@ -216,7 +216,7 @@ def merge(
     target = as_path(out)
     relay_file.require_replaceable(target, overwrite)
     relay = merge_copies(_paths(copies))
-    result = results.of_status(relay)
+    result = results.of_status(relay, merged=True)
     relay_file.create(target, relay.to_bytes(), overwrite)
     return result
 

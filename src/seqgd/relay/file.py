@@ -1,10 +1,12 @@
 """The relay file, which is a model file with a further section on the sites."""
 
+import json
 import os
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -118,7 +120,7 @@ class RelayFile:
                     "`seqgd relay start`; its `start` takes these weights."
                 )
             models = tuple(map(RelayModel.from_archive, study.models_of(archive)))
-            sites = tuple(map(Site.from_json, archive.header["sites"]))
+            sites = tuple(_parsed_site(json.dumps(site)) for site in archive.header["sites"])
             fills = parse(archive.header["fills"], Fills) if "fills" in archive.header else None
             relay = cls(models, sites, fills)
             require(relay._is_consistent(), "its sites are wrong")
@@ -134,6 +136,12 @@ class RelayFile:
             and all(site.last_visit <= visits for site in self.sites)
             and all(it.class_rows is None or len(it.class_rows) == classes for it in self.sites)
         )
+
+
+@lru_cache(maxsize=4096)
+def _parsed_site(document: str) -> Site:
+    """Parse a site only once, since the copies in a merge have nearly all their sites in common."""
+    return Site.from_json(json.loads(document))
 
 
 @contextmanager

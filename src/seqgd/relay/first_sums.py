@@ -4,7 +4,6 @@ A product or a spline is no linear map of a survey's columns, and a guarded surv
 cross-products at all. Such a model waits until each site's first visit has added these sums.
 """
 
-import copy
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -52,11 +51,8 @@ class SiteSums(NamedTuple):
         mapped = Moments(moments.count, moments.mean @ matrix + offset, scatter)
         return SiteSums(mapped, np.hstack([sums, sizes]))
 
-    def copy(self) -> "SiteSums":
-        """Return the same sums in arrays of their own, which keep no other site's in memory."""
-        return copy.deepcopy(self)
-
-    def to_bytes(self) -> bytes:
+    def content(self) -> bytes:
+        """Return the key by which to choose between the sums of two visits of one site."""
         return self.moments.scatter.tobytes() + self.class_sums.tobytes()
 
 

@@ -7,10 +7,11 @@ them is a maximum, so their order and any repetition make no difference.
 """
 
 import json
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,7 +21,9 @@ from seqgd.errors import InputError
 from seqgd.relay.file import RelayFile, RelayModel
 from seqgd.relay.first_sums import SiteSums
 from seqgd.relay.site import Site
-from seqgd.store import codec
+from seqgd.store import codec, study
+from seqgd.store.archive import Archive
+from seqgd.store.files import reading
 from seqgd.utils.arrays import Floats
 from seqgd.utils.jsonable import jsonable
 from seqgd.utils.text import listed
@@ -36,7 +39,8 @@ def merge_copies(paths: Sequence[Path]) -> RelayFile:
         raise InputError("Give at least one copy of the relay file to merge.")
     with serial_blas():
         first = _load(paths[0])
-        models = [_MergedModel(model) for model in first.models]
+        most_visits = _most_visits(paths)
+        models = [_MergedModel(it, most_visits[number]) for number, it in enumerate(first.models)]
         newest, oldest = list(first.sites), [site.visits for site in first.sites]
         fills = first.fills
         for number, path in enumerate(paths):
@@ -56,18 +60,15 @@ def merge_copies(paths: Sequence[Path]) -> RelayFile:
         return RelayFile(tuple(merged.result(visits) for merged in models), sites, fills)
 
 
-@dataclass(frozen=True, eq=False)
-class _Visited:
-    """What one site has left in one model, after so many of its visits."""
+class _Visited(NamedTuple):
+    """What one site has left in one model."""
 
-    visits: int
     contribution: Contribution
     left: Floats
 
-    @property
-    def rank(self) -> tuple[int, str, bytes]:
-        """The newest ranks highest. Two different visits of the same number go by their content."""
-        return self.visits, self.contribution.digest, self.left.tobytes()
+    def content(self) -> tuple[str, bytes]:
+        """Return the key by which to choose between two different visits of the same number."""
+        return self.contribution.digest, self.left.tobytes()
 
 
 @dataclass(eq=False)
@@ -76,6 +77,8 @@ class _MergedModel:
 
     template: RelayModel
     """The model in one of the copies. It is one that has begun, if there is any."""
+    most_visits: Counter[int]
+    """The most visits that each site has in any copy in which the model has begun."""
     first_sums: dict[int, SiteSums] = field(default_factory=dict)
     newest: dict[int, _Visited] = field(default_factory=dict)
 
@@ -83,7 +86,7 @@ class _MergedModel:
         if model.first_sums is not None:
             for index, sums in model.first_sums.by_site.items():
                 known = self.first_sums.get(index, sums)
-                self.first_sums[index] = max(sums.copy(), known, key=SiteSums.to_bytes)
+                self.first_sums[index] = max(sums, known, key=SiteSums.content)
             return
         if self.template.waiting:
             self.template = model
@@ -94,12 +97,9 @@ class _MergedModel:
             )
         solver = Newton(model.plan)
         for index, site in enumerate(sites):
-            known = self.newest.get(index)
-            if known is None or site.visits >= known.visits:
-                contribution = solver.contribution(model.state, index)
-                own = _Visited(site.visits, contribution, model.left[index].copy())
-                if known is None or own.rank > known.rank:
-                    self.newest[index] = own
+            if site.visits == self.most_visits[index]:
+                own = _Visited(solver.contribution(model.state, index), model.left[index].copy())
+                self.newest[index] = max(own, self.newest.get(index, own), key=_Visited.content)
 
     def result(self, visits: Sequence[int]) -> RelayModel:
         model = self.template
@@ -109,6 +109,23 @@ class _MergedModel:
         state = Newton(model.plan).merged(model.state, [it.contribution for it in chosen], visits)
         plan = replace(model.plan, kernel="general")  # Newton's method uses no other.
         return RelayModel(plan, state, np.array([it.left for it in chosen]))
+
+
+def _most_visits(paths: Iterable[Path]) -> defaultdict[int, Counter[int]]:
+    """Return `_MergedModel.most_visits` for each model, from a first look at the headers.
+
+    In a round, a copy is the newest only for its own site, so this saves comparing all the others.
+    """
+    most: defaultdict[int, Counter[int]] = defaultdict(Counter)
+    for path in paths:
+        with reading(path):
+            archive = Archive.from_bytes(path.read_bytes(), "model", path)
+            sites = archive.header.get("sites", ())
+            visits = Counter({index: site.get("visits", 0) for index, site in enumerate(sites)})
+            for number, model in enumerate(study.models_of(archive)):
+                if "waiting" not in model.header:
+                    most[number] |= visits
+    return most
 
 
 def _load(path: Path) -> RelayFile:

@@ -24,10 +24,17 @@ class Progress:
     """The site that has waited longest, or None if more visits would change nothing."""
     behind: list[str]
     """The sites that have missed two rounds."""
-    line: str
-    """The relay's progress in one line."""
+    verdict: str
+    """A sentence that says whether the relay has converged."""
     notes: list[str]
-    """Whatever else the reader of that line must know."""
+    """Whatever else the reader of the verdict must know."""
+
+    @property
+    def line(self) -> str:
+        """The verdict, and the site that should go next."""
+        if self.next is None:
+            return self.verdict
+        return f"{self.verdict} Next site: {quoted(self.next)}."
 
     @property
     def converged(self) -> bool:
@@ -42,16 +49,15 @@ class Progress:
     def of(cls, relay: RelayFile) -> "Progress":
         diagnoses = tuple(solver_of(it.plan).diagnose(it.state) for it in relay.models)
         notes = _notes_on_models(relay, diagnoses)
-        line = _verdict(diagnoses)
+        verdict = _verdict(diagnoses)
         if all(diagnosis.finished for diagnosis in diagnoses):
-            return cls(diagnoses, None, [], line, notes)
+            return cls(diagnoses, None, [], verdict, notes)
         names, waits = relay.plan.tasks, _waits(relay)
         patience = max(2 * (len(names) - 1), 1)  # In that time each other site can visit twice.
         behind = [name for name, wait in zip(names, waits, strict=True) if wait >= patience]
         if behind:
             notes.insert(0, _on_sites_behind(behind, int(max(waits))))
-        site = names[waits.index(max(waits))]
-        return cls(diagnoses, site, behind, f"{line} Next site: {quoted(site)}.", notes)
+        return cls(diagnoses, names[waits.index(max(waits))], behind, verdict, notes)
 
 
 def model_numbers(numbers: Sequence[int]) -> str:

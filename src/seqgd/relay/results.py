@@ -95,7 +95,8 @@ def of_visit(visit: Visit, relay: RelayFile) -> Result:
     return Result(document, TextTable(rows), *progress.notes, progress.line)
 
 
-def of_status(relay: RelayFile) -> Result:
+def of_status(relay: RelayFile, *, merged: bool = False) -> Result:
+    """Return a relay's status. That of a `merged` file asks for a round, and not for one site."""
     progress = Progress.of(relay)
     with serial_blas():
         found = [_statistics(relay, index, progress) for index in range(len(relay.models))]
@@ -106,7 +107,10 @@ def of_status(relay: RelayFile) -> Result:
         "coefficients": models[-1]["coefficients"],
         "models": models,
     }
-    parts: list[str | TextTable] = [progress.line, *progress.notes, site_table(relay)]
+    line = progress.line
+    if merged and progress.next is not None:
+        line = f"{progress.verdict} The sites must visit again."
+    parts: list[str | TextTable] = [line, *progress.notes, site_table(relay)]
     if any(model["converged"] for model in models):
         parts.append(models_table(models))
     notes: dict[str, list[int]] = {}

@@ -106,7 +106,8 @@ def _waiting_model(pooled: PooledSurveys, encoding: Encoding, settings: Settings
     plan = draft_plan(replace(settings, scale="none"), summary)  # This needs no moments.
     arrays = {name: np.zeros(shape) for name, shape in solver_of(plan).shapes().items()}
     state = State(start_weights(settings.start, plan), arrays=arrays)
-    return RelayModel(plan, state, _left_by_no_site(plan), FirstSums(settings.scale, {}))
+    scale = settings.scale if encoding.width else "none"  # "y ~ 1" has nothing to scale.
+    return RelayModel(plan, state, _left_by_no_site(plan), FirstSums(scale, {}))
 
 
 def _begun_if_linear(model: RelayModel, pooled: Encoding, sums: Sequence[SiteSums]) -> RelayModel:

@@ -23,8 +23,8 @@ from seqgd.training.planning import auto_step_size
 from seqgd.utils.text import quoted
 
 SURVEY_AGAIN = (
-    "To take the new rows, survey again at this site, and start a new relay from that survey and "
-    "the other sites' old ones."
+    "To take the new rows, survey again at each site whose rows have changed, and start a new "
+    "relay from all the sites' latest surveys."
 )
 _Entry = TypeVar("_Entry")
 
