@@ -112,6 +112,8 @@ def test_read_with_a_warning(file, options, message, features, count):
         ("formula.xlsx", "formulas that were saved without their values"),
         ("dot_missing.csv --missing mean", "try --na ."),
         ("blank_label.csv", "--missing drop"),
+        ("damaged.csv.bz2", "cannot be read as bzip2"),
+        ("percent.arff", "line 6 is not valid ARFF"),
         ("no_header.csv --label 3", "line 1 looks like data. Give --header 0"),
         ("no_header.csv --names a,label", "2 names, but no_header.csv has 3 columns"),
         ("dot_train.csv --test dot_test.csv", "dot_test.csv, line 2: the label 'low.' is not"),
@@ -335,3 +337,36 @@ for _ in range(2):
     unused, used = output.stdout.splitlines()
     assert unused == "2"
     assert "spawn" in used
+
+
+@pytest.mark.parametrize("module", [bz2, lzma])
+def test_every_stream_of_a_compressed_file_is_read_or_the_file_is_refused(module):
+    first, second = module.compress(b"x,label\n1,0\n2,1\n"), module.compress(b"3,1\n")
+    whole = first + bytes(4) + second + bytes(8)
+    assert table(read(write(whole))) == [[1, 0], [2, 1], [3, 1]]
+    for damaged in (second[:-5], b"?" + second[1:], second[:8] + bytes(4) + second[12:]):
+        with pytest.raises(InputError, match="cannot be read as"):
+            read(write(first + damaged))
+
+
+def test_arff_takes_tabs_dates_and_comments_as_weka_does():
+    write(
+        "@RELATION\tmy rows\n@ATTRIBUTE\t'a\tb'\tINTEGER % in mg\n"
+        '@attribute day DATE "yyyy-MM-dd HH:mm"\n@attribute label{p,"5 %"}\n@data\n'
+        '1.5\t"2024-01-01 09:30"\tp % checked\n2,\t?,\t"5 %"\n'
+    )
+    X, y = read("t.csv", ignore="day")["t"]
+    assert (X.tolist(), y.tolist()) == ([[1.5], [2]], ["p", "5 %"])
+    with pytest.raises(InputError, match=r"line 6, column 'day'.*Leave dates out"):
+        read("t.csv")
+
+
+@pytest.mark.slow
+def test_python_without_bz2_and_lzma_fails_only_on_such_files():
+    program = (
+        "import sys; sys.modules.update(bz2=None, lzma=None); import seqgd\n"
+        "seqgd.train(seqgd.read('dose_a.csv'), cycles=1, analyze=False)\n"
+        "seqgd.read('padded.csv.xz')"
+    )
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert "InputError: padded.csv.xz cannot be read as xz" in result.stderr

@@ -17,7 +17,8 @@ from seqgd.utils.text import split_list
 Files = Annotated[
     list[Path],
     typer.Argument(
-        metavar="FILE…", help="Delimited text, JSON, ARFF, svmlight, xlsx, Parquet or .npz."
+        metavar="FILE…",
+        help="Delimited text, JSON, ARFF, svmlight, xlsx, Parquet, .npz, Stata, SPSS or SAS.",
     ),
 ]
 Json = Annotated[

@@ -63,7 +63,7 @@ class Gaps:
         if not self.dropped_rows:
             return f"the mean filled {cells_by_column(self.cells)}" if self.cells else ""
         cause = cells_by_column(self.cells) if self.cells else "a label"
-        return f"{counted(self.dropped_rows, 'row')} left out, for lack of {cause}"
+        return f"{counted(self.dropped_rows, 'row')} left out, which lacked {cause}"
 
 
 NO_GAPS = Gaps()

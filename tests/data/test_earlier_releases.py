@@ -1,4 +1,4 @@
-"""Runs and relays that release 1.0 began on files that are now read otherwise."""
+"""Runs and relays that release 1.0 or 1.1 began on files that are now read otherwise."""
 
 import json
 import shutil
@@ -11,7 +11,11 @@ import seqgd
 
 FIXTURES = Path(__file__).parent.parent / "fixtures/format1/readings"
 EXPECTED = json.loads((FIXTURES / "expected.json").read_text())
-"""What release 1.0 itself went on to give."""
+"""This holds what release 1.0 itself went on to give."""
+
+SECOND_FIXTURES = FIXTURES.parent.parent / "format2/readings"
+SECOND_EXPECTED = json.loads((SECOND_FIXTURES / "expected.json").read_text())
+"""This holds what release 1.1 itself went on to give."""
 
 
 @pytest.fixture(autouse=True)
@@ -62,7 +66,32 @@ def test_a_relay_is_visited(cli, name):
     assert_close(seqgd.load_model(f"relays/{name}.npz").coef, then["coef_after_a_visit"])
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_a_run_resumes_on_a_cluster(cluster):
     run = seqgd.resume("runs/parts", cycles=4, scheduler=cluster.address)
     assert_close(run.weights, EXPECTED["runs"]["parts"]["weights_after_4_cycles"])
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", SECOND_EXPECTED["runs"])
+def test_a_run_of_the_second_release_resumes_twice(name):
+    shutil.copytree(SECOND_FIXTURES, "second")
+    seqgd.resume(f"second/runs/{name}", cycles=3)
+    weights = seqgd.resume(f"second/runs/{name}", cycles=4).weights
+    assert_close(weights, SECOND_EXPECTED["runs"][name]["weights_after_4_cycles"])
+
+
+@pytest.mark.parametrize("name", SECOND_EXPECTED["relays"])
+def test_a_relay_of_the_second_release_is_visited(cli, name):
+    shutil.copytree(SECOND_FIXTURES, "second")
+    then, model = SECOND_EXPECTED["relays"][name], f"second/relays/{name}.npz"
+    assert "as seqgd 1.1 read them" in cli("relay", "visit", model, f"second/{then['file']}").stderr
+    assert_close(seqgd.load_model(model).coef, then["coef_after_a_visit"])
+
+
+def test_a_model_that_took_a_columns_code_for_a_word_still_predicts_with_that_code(cli):
+    folder = SECOND_FIXTURES / "runs/na"
+    lines = cli("predict", folder, SECOND_FIXTURES / "coded.csv").stdout.splitlines()
+    expected = seqgd.load_model(folder).predict_proba([[2, 9]])[0, 1]
+    assert_close(float(lines[2].rpartition(",")[2]), expected)
