@@ -203,8 +203,8 @@ def test_declared_orders_are_merged_and_a_conflict_is_named():
         tasks = [(risks(order, order)[["risk"]], range(len(order))) for order in orders]
         return Tasks(tasks, categorical="risk", reference="first").features
 
-    assert features(["medium", "high"], ["low", "medium"]) == ("risk=medium", "risk=high")
-    assert features(["medium", "high"], ["high", "low"]) == ("risk=high", "risk=low")
+    partial_orders = ["medium", "high"], ["none", "low", "medium"]
+    assert features(*partial_orders) == ("risk=low", "risk=medium", "risk=high")
     with pytest.warns(SeqgdWarning, match="different orders for 'risk'"):
         assert features(RISKS, RISKS[::-1]) == ("risk=medium", "risk=high")
 
