@@ -349,6 +349,12 @@ def test_every_stream_of_a_compressed_file_is_read_or_the_file_is_refused(module
             read(write(first + damaged))
 
 
+@pytest.mark.parametrize("line", ["```json", "// exported today"])
+def test_json_below_a_comment_is_refused_as_json(line):
+    with pytest.raises(InputError, match="cannot be read as JSON"):
+        read(write(line + '\n{"x": 1, "label": 0}\n'))
+
+
 def test_arff_takes_tabs_dates_and_comments_as_weka_does():
     write(
         "@RELATION\tmy rows\n@ATTRIBUTE\t'a\tb'\tINTEGER % in mg\n"

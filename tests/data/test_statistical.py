@@ -66,6 +66,13 @@ def test_value_labels_give_the_levels_the_classes_and_their_order(name):
     assert np.array_equal(turned.coef, -model.coef)
 
 
+def test_a_stata_file_that_has_lost_its_value_labels_is_refused():
+    data = Path(write("t.dta")).read_bytes()
+    Path("t.dta").write_bytes(data[: data.index(b"<lbl>")])
+    with pytest.raises(InputError, match="cut short"):
+        read("t.dta", label="outcome")
+
+
 def test_codes_without_a_label_take_their_place_among_the_others():
     write("t.dta", {"q": [3, 1, 5, 2], "label": [0, 1, 0, 1]}, {"q": {1: "never", 5: "always"}})
     assert read("t.dta", categorical="q").features == ("q=never", "q=2", "q=3", "q=always")

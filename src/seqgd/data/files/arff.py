@@ -15,7 +15,8 @@ from seqgd.utils.text import tidy
 
 _START = re.compile(rb"(?:\s*+%.*\n)*+\s*@relation\s", re.IGNORECASE)
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
-_DECLARATION = re.compile(rf"(@relation|@attribute)\s+({_QUOTED}|[^\s{{]+)\s*(.*)", re.IGNORECASE)
+_NAME = rf"(?:{_QUOTED})(?=[\s{{])|[^\s{{]+"
+_DECLARATION = re.compile(rf"(@relation|@attribute)\s+({_NAME})\s*(.*)", re.IGNORECASE)
 _QUOTED_OR_COMMENT = re.compile(rf"({_QUOTED})|(?<=[\s}}])%.*")
 _QUOTED_OR_TABS = re.compile(rf"({_QUOTED})|[ \t]*,[ \t]*| *\t[ \t]*")
 _FAULTS = {

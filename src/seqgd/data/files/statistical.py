@@ -41,8 +41,7 @@ def open_statistical(data: bytes, source: str, encoding: str | None) -> Sheet | 
         raise InputError(
             f"{source} is {kind}, and reading it needs pyreadstat: install seqgd[stats]."
         ) from None
-    if function == "read_xport":
-        _check_transport(data, source)
+    _check_whole(data, source)
     with parsing(source, kind):
         read = getattr(pyreadstat, function)
         frame, metadata = read(io.BytesIO(data), encoding=encoding, output_format="polars")
@@ -61,8 +60,12 @@ def _by_code_text(labels: dict[Any, str]) -> dict[str, str]:
     return {tidy(level_name(code)): tidy(label) for code, label in labels.items() if tidy(label)}
 
 
-def _check_transport(data: bytes, source: str) -> None:
-    """A transport file does not state its length, so pyreadstat would pass over these faults."""
+def _check_whole(data: bytes, source: str) -> None:
+    """Refuse the faults that pyreadstat passes over, with the loss of rows or of value labels."""
+    if data.startswith(b"<stata_dta>") and b"</stata_dta>" not in data[-1000:]:
+        raise InputError(f"{source} is cut short: it lacks the end of a Stata file.")
+    if not data.startswith(b"HEADER RECORD"):
+        return
     if len(data) % _TRANSPORT_RECORD_BYTES:
         raise InputError(f"{source} is cut short: it ends within a record of a SAS transport file.")
     if len(_TRANSPORT_MEMBER.findall(data)) > 1:

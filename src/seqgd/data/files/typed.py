@@ -12,14 +12,14 @@ from seqgd.data.files.storage import parsing
 from seqgd.data.table import Place, check_table_size
 from seqgd.utils.text import tidy
 
-_JSON = re.compile(rb'\s*(\[\s*)?\{\s*"')
+_JSON = re.compile(rb'(?:\s*+(?:```|#|//).*\n)*+\s*(\[\s*)?\{\s*"')
 
 
 def open_json(text: bytes, source: str) -> Sheet | None:
     """Return the table of JSON records, or None if the text holds none."""
     if not (start := _JSON.match(text)):
         return None
-    with parsing(source, "JSON records (which have null for NaN)"):
+    with parsing(source, "JSON records (which allow no NaN, comment or trailing comma)"):
         read = pl.read_json if start[1] else pl.read_ndjson
         frame = read(io.BytesIO(text), infer_schema_length=None)
     return typed_sheet(frame, Place(source, "record", range(1, frame.height + 1), file=True))
