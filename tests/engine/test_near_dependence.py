@@ -5,6 +5,7 @@ reference. The map leaves the last column's coefficient as it is.
 """
 
 import numpy as np
+import polars as pl
 import pytest
 from pooled import newton, prepared, settled
 from scipy import sparse, special
@@ -155,6 +156,30 @@ def test_a_stream_fits_columns_that_grow_nearly_dependent(first, l2):
         model.partial_fit(X[begin : begin + ROWS], y[begin : begin + ROWS])
     _, coef, error = by_qr(Z, y)
     assert model.coef_[0, -1] == pytest.approx(coef, abs=0.3 * error)
+
+
+def test_a_stream_does_not_take_exact_dependence_for_near():
+    _, X, y = years(8, 2)
+    X = np.c_[X, np.eye(3)[np.arange(ROWS) % 3]]
+    model = seqgd.SequentialGDClassifier(solver="newton")
+    for part in np.split(np.arange(ROWS), 3):
+        model.partial_fit(X[part], y[part])  # A warning would fail the test.
+    assert model.score(X, y) == pytest.approx(model.fit(X, y).score(X, y), abs=0.02)
+
+
+@pytest.mark.slow
+def test_a_cluster_fits_nearly_dependent_columns_and_sets_a_group_aside(client, tmp_path):
+    Z, X, y = calls(9, 9)
+    flag = (y == 1) & (np.arange(ROWS) % 20 == 0)
+    table = pl.DataFrame({"flag": flag * 1, "start": X[:, 0], "end": X[:, 1], "label": y})
+    files = [tmp_path / f"{number}.csv" for number in range(3)]
+    for file, part in zip(files, table.iter_slices(ROWS // 3), strict=True):
+        part.write_csv(file)
+    with pytest.warns(SeqgdWarning, match="'flag=1'"):
+        run = newton(seqgd.read(files, scheduler=client), record="last")
+    _, coef, error = by_qr(Z[~flag], y[~flag])
+    end = run.coefficients.row(2, named=True)
+    assert (end["coef"], end["std_error"]) == pytest.approx((coef, error), rel=1e-6)
 
 
 def test_a_stream_says_when_float64_cannot_fit_it():

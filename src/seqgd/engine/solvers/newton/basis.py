@@ -114,9 +114,8 @@ def _squared_scores(piece: LocalObjective, centre: Floats, w: Floats) -> Sums:
     """Return Σ (x·w)² for each row of `w`."""
     width, squares = len(centre), np.zeros(len(w))
     coef, bias = w[:, :width].T, w[:, width:].sum(axis=1)
+    weights = piece.counts()
     for part in chunks(piece.X, slice(0, piece.rows), at_least=2048):
-        X = piece.X[part]
-        scores = (X - centre) @ coef + bias if centre.any() else X @ coef + bias
-        weights = np.ones(len(scores)) if piece.row_weights is None else piece.row_weights[part]
-        squares += weights @ scores**2
+        X = piece.X[part] - centre if centre.any() else piece.X[part]
+        squares += weights[part] @ (X @ coef + bias) ** 2
     return (squares,)

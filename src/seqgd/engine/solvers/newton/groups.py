@@ -23,7 +23,7 @@ from seqgd.engine.objectives.local import LocalObjective
 from seqgd.engine.plan import Plan
 from seqgd.engine.solvers.diagnosis import OneLabelGroup
 from seqgd.utils.arrays import Floats, Ints
-from seqgd.utils.blocks import products
+from seqgd.utils.blocks import chunks, products
 
 _SUM_TOLERANCE = 1e-11
 """Two sums over an indicator are equal if they differ by less than this share of all the rows."""
@@ -81,11 +81,12 @@ class Groups:
         return cls(names, places, labels, indicators[:, : plan.shape[1]])
 
     def described(self) -> tuple[OneLabelGroup, ...]:
+        """Return the groups as a diagnosis names them."""
         return tuple(map(OneLabelGroup, self.names, self.labels.tolist()))
 
     def members(self, piece: LocalObjective) -> NDArray[np.bool_]:
-        """Return whether each row is in each group, as rows × groups."""
-        return products(piece.X, self.indicators) > 0.5
+        """Return whether each row is in some group."""
+        return products(piece.X, self.indicators.sum(axis=0, keepdims=True))[:, 0] > 0.5
 
     def confirmed(self, record: Floats, task: Objective) -> Floats:
         """Return the record without the groups that some row of the task contradicts."""
@@ -149,20 +150,21 @@ def _in_data_units(plan: Plan, centre: Floats, sums: Floats) -> Floats:
     return np.hstack([features, ones])
 
 
-def _counting(piece: LocalObjective) -> NDArray[np.bool_]:
-    return np.ones(piece.rows, bool) if piece.row_weights is None else piece.row_weights > 0
-
-
 def _contradictions(piece: LocalObjective, groups: Groups) -> Sums:
     """Count the rows whose indicator is neither 0, nor 1 together with the group's label."""
-    values = products(piece.X, groups.indicators)
-    inside = (np.abs(values - 1) < _ROW_TOLERANCE) & (piece.targets[:, None] == groups.labels)
-    agrees = inside | (np.abs(values) < _ROW_TOLERANCE)
-    return ((~agrees[_counting(piece)]).sum(axis=0, dtype=np.float64),)
+    counts, counting = np.zeros(len(groups.labels)), piece.counts() > 0
+    for part in chunks(piece.X, slice(0, piece.rows), at_least=2048):
+        values = products(piece.X[part], groups.indicators)
+        own_label = piece.targets[part, None] == groups.labels
+        inside = own_label & (np.abs(values - 1) < _ROW_TOLERANCE)
+        outside = np.abs(values) < _ROW_TOLERANCE
+        counts += (~(inside | outside))[counting[part]].sum(axis=0)
+    return (counts,)
 
 
 def _wrong_margins(piece: LocalObjective, groups: Groups, weights: Floats) -> Sums:
-    rows = groups.members(piece).any(axis=1) & _counting(piece)
+    """Sum a power of how far each group row's own class lies below the best class."""
+    rows = groups.members(piece) & (piece.counts() > 0)
     scores = products(piece.X, weights)[rows]
     if len(weights) == 1:
         scores = np.column_stack([np.zeros(len(scores)), scores])

@@ -111,7 +111,7 @@ def _is_reweighted(plan: Plan) -> bool:
 
 
 def _has_fractional_weights(plan: Plan, arrays: NamedArrays) -> bool:
-    """Release 1.1 did not note such weights, but they nearly always show in its sums."""
+    """Return whether some weight is not a count. For release 1.1, only the sums can tell."""
     if plan.weighted_rows is None:
         return False
     if _is_reweighted(plan) or np.any(arrays.get("fractional", False)):
@@ -121,6 +121,7 @@ def _has_fractional_weights(plan: Plan, arrays: NamedArrays) -> bool:
 
 
 def _last_gain(coordinates: Coordinates, arrays: NamedArrays) -> float | None:
+    """Return the share of the penalised loss that the tasks' latest stages removed."""
     if "gains" not in arrays:
         return None
     w, gain = arrays["point"], float(arrays["gains"].sum())

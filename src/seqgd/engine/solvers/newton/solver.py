@@ -197,7 +197,7 @@ class Newton(Solver):
             return inference.diagnose(coordinates, state, self.halted(state), all_correct)
 
     def converged(self, state: State) -> bool:
-        """The stalest task alone mostly settles it, at a cost that is the same for any number."""
+        """Return whether the run may stop. Mostly the stalest task alone shows that it may not."""
         plan, arrays = self.plan, state.arrays
         if plan.tol == 0 or self.halted(state) or not is_exact(plan):
             return False
@@ -334,5 +334,4 @@ class Newton(Solver):
 
 def _fractional_weights(piece: LocalObjective) -> Sums:
     """Count the rows whose weight is not a whole number."""
-    weights = np.ones(0) if piece.row_weights is None else piece.row_weights
-    return (np.array(float(np.count_nonzero(weights % 1))),)
+    return (np.array(float(np.count_nonzero(piece.counts() % 1))),)

@@ -69,7 +69,7 @@ def _pooled(plan: Plan, centre: Floats, at_zero: Sequence[Expansion]) -> tuple[C
 
 
 def _suspected_groups(plain: Coordinates, gradient: Floats) -> Floats:
-    """A penalty keeps every coefficient finite, and the Kronecker form certifies none."""
+    """Return the record of the groups, which is empty under a penalty or the Kronecker form."""
     plan = plain.plan
     if plan.l2 > 0 or not is_exact(plan):
         return np.zeros((2, plan.encoding.width))

@@ -55,8 +55,7 @@ def _summed(
     """Call `function` on the working rows, a chunk at a time, where the piece's rows are held."""
     weights = piece.row_weights
     if groups is not None:
-        outside = ~groups.members(piece).any(axis=1)
-        weights = np.where(outside, 1.0 if weights is None else weights, 0.0)
+        weights = np.where(groups.members(piece), 0.0, piece.counts())
 
     def over(X: Matrix, part: slice, centre: Floats) -> Sums:
         own = None if weights is None else weights[part]
