@@ -147,7 +147,7 @@ def _unresolved(
     noise = np.abs(coordinates.unmixed(null)) @ (of_sums + of_data)
     # A rounded Hessian carried the gradient over the distance that the weights have `moved`.
     noise += 10 * _EPSILON * (np.abs(null) @ sizes) * (np.abs(moved) @ sizes).max()
-    doubtful = (np.abs(gradient @ null.T) > noise).any(axis=0)
+    doubtful = np.abs(gradient @ null.T).max(axis=0) > noise
     if rounding > Plan.tol:
         strained = set(coordinates.nearly_dependent) - {plan.encoding.width}
         doubtful |= [not strained.isdisjoint(coordinates.changed_terms(it[None])) for it in null]

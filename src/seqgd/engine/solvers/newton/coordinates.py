@@ -32,7 +32,7 @@ _WHITENING_GAIN = 100.0
 def centre_of(plan: Plan, moments: Moments) -> Floats:
     """Return what to subtract from each feature, given all the rows' moments. Mostly it is zero."""
     far = np.abs(moments.mean) > _FAR * moments.deviation
-    return np.where(far & plan.intercept, moments.mean, 0.0)
+    return np.where(far, moments.mean, 0.0) if plan.intercept else np.zeros(len(far))
 
 
 def replaced_columns(basis: Floats) -> NDArray[np.bool_]:
@@ -237,7 +237,7 @@ class Coordinates:
     @cached_property
     def _pivot_sizes(self) -> Floats:
         """Sizes so large that a column counts as dependent if only `_noise` is left of it."""
-        return np.maximum(self.sizes, self._noise / np.sqrt(_DEPENDENT))
+        return np.asarray(np.maximum(self.sizes, self._noise / np.sqrt(_DEPENDENT)))
 
     @cached_property
     def _dependence(self) -> tuple[Ints, Floats]:

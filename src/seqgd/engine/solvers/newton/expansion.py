@@ -28,7 +28,7 @@ def is_exact(plan: Plan) -> bool:
 
 
 class Kronecker(NamedTuple):
-    """The matrix `classes` ⊗ `columns`. An exact Hessian is 1 ⊗ H."""
+    """The matrix `classes` ⊗ `columns`. An exact Hessian H is kept as 1 ⊗ H."""
 
     columns: Floats
     classes: Floats = _ONE
@@ -59,7 +59,10 @@ def hessian_at_zero(plan: Plan, gram: Floats, share: float = 1.0) -> Kronecker:
 
 @dataclass(frozen=True, eq=False)
 class Expansion:
-    """Q(w) = `loss` + `gradient`·D + ½ Dᵀ (`hessian` + `damping` H(0)) D, with D = w − `anchor`."""
+    """A quadratic that stands in for a task's loss, whose rows have the Σ xxᵀ `gram`.
+
+    Q(w) = `loss` + `gradient`·D + ½ Dᵀ (`hessian` + `damping` H(0)) D, with D = w − `anchor`.
+    """
 
     anchor: Floats
     loss: float
@@ -77,7 +80,8 @@ class Expansion:
         if is_exact(plan):
             hessian = Kronecker(origin.dense())
         else:
-            hessian = Kronecker(gram * (trace := origin.classes.trace()), origin.classes / trace)
+            trace = origin.classes.trace()
+            hessian = Kronecker(gram * trace, origin.classes / trace)
         loss = mass * float(np.log(len(plan.classes.values)))
         return cls(np.zeros(plan.shape), loss, gradient, hessian, gram)
 
@@ -93,7 +97,9 @@ class Expansion:
     @classmethod
     def of_sums(cls, plan: Plan, centre: Floats, moments: Moments, class_sums: Floats) -> Self:
         """Return the expansion at zero from the sums that `Newton.init_from_sums` takes."""
-        mean = np.append(moments.mean - centre, [1.0] * plan.intercept)
+        mean = moments.mean - centre
+        if plan.intercept:
+            mean = np.append(mean, 1.0)
         gram = moments.count * np.outer(mean, mean)
         gram[: len(centre), : len(centre)] += moments.scatter
         gradient = (class_sums.mean(axis=0) - class_sums)[-plan.shape[0] :]
@@ -127,7 +133,7 @@ class Expansion:
         blocks = np.kron(np.eye(len(self.hessian.columns) // len(change)), change)
         return replace(
             self,
-            anchor=np.linalg.solve(change, self.anchor.T).T,
+            anchor=np.asarray(np.linalg.solve(change, self.anchor.T).T, np.float64),
             gradient=self.gradient @ change,
             hessian=Kronecker(blocks.T @ self.hessian.columns @ blocks, self.hessian.classes),
             gram=change.T @ self.gram @ change,
@@ -159,6 +165,7 @@ _STACKED = {
     "dampings": "damping",
     "alarms": "alarms",
 }
+"""Each of these arrays holds one field of every task's expansion."""
 
 
 def written(arrays: NamedArrays, expansions: dict[int, Expansion]) -> dict[str, Floats]:

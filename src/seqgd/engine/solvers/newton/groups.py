@@ -142,7 +142,7 @@ def _in_data_units(plan: Plan, centre: Floats, sums: Floats) -> Floats:
     if plan.intercept:
         features = features + ones * centre
     if scaling.factor is not None and scaling.factor.ndim == 2:
-        features = np.linalg.solve(scaling.factor.T, features.T).T
+        features = np.asarray(np.linalg.solve(scaling.factor.T, features.T).T, np.float64)
     elif scaling.factor is not None:
         features = features / scaling.factor
     if scaling.centre is not None:
