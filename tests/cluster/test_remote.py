@@ -16,6 +16,7 @@ from seqgd.cluster import connection
 
 pytest.importorskip("distributed")
 dask = pytest.importorskip("dask")
+pytestmark = pytest.mark.slow
 
 SHORT = {"steps": 3, "cycles": 2, "record": "last"}
 HINGE = seqgd.Loss(lambda u: np.maximum(1 - u, 0) ** 2, lambda u: -2 * np.maximum(1 - u, 0), 2)

@@ -21,6 +21,7 @@ from seqgd.engine.objectives.joined import JoinedObjective
 from seqgd.engine.objectives.local import NumpyObjective
 from seqgd.engine.objectives.packed import PackedStage
 from seqgd.engine.objectives.row_space import ColumnStage, GramStage
+from seqgd.run import outcome_of
 from seqgd.training import planning
 
 KERNELS = ["packed", "gram", "general", "sparse general", "sparse columns"]
@@ -136,7 +137,7 @@ def test_large_shapes_on_any_number_of_threads(monkeypatch, shape, classes, as_m
     for threads in "13":
         monkeypatch.setenv("SEQGD_THREADS", threads)
         runs.append(seqgd.train(tasks, steps=3, cycles=2, intercept=True, analyze=False))
-    assert runs[0]._outcome.plan.kernel == kernel
+    assert outcome_of(runs[0]).plan.kernel == kernel
     assert runs[0].history.equals(runs[1].history)
     plain = Plain(pairs, intercept=True, classes=classes)
     largest = max(np.linalg.norm(X, 2) for X, _ in plain.pairs)

@@ -10,9 +10,9 @@ from scipy import sparse, special
 import seqgd
 from seqgd.engine.kernels import logistic
 from seqgd.engine.losses import LOSSES
-from seqgd.engine.objectives.accuracy import accuracies
 from seqgd.engine.objectives.compiled import BinaryObjective, SoftmaxObjective
 from seqgd.engine.objectives.small import SmallObjective
+from seqgd.engine.probes import accuracies
 from seqgd.engine.solvers.newton import sums
 from seqgd.run import outcome_of
 
@@ -83,7 +83,8 @@ def test_sums_and_measures(compiled, classes, plain, count, columns, density, fo
     correct, least = counts @ (predicted == y), margins[counts > 0].min()
     assert task.measure(w, delta) == close((losses[1], losses[1] - losses[0], correct, least))
     at_zero = counts @ (y == (1 if classes == 2 else 0))
-    assert accuracies(task, np.array([w, 0 * w])) == close(np.array([correct, at_zero]) / task.mass)
+    found = accuracies(task, np.array([w, 0 * w] * 4))
+    assert found == close(np.array([correct, at_zero] * 4) / task.mass)
 
 
 def exact_loss(margin):

@@ -31,7 +31,7 @@ class Reply:
 
 
 def pack(value: Any) -> bytes:
-    """A user's lambdas are packed too."""
+    """Turn `value` into bytes, even if it holds a user's lambdas."""
     packed: bytes = cloudpickle.dumps(value, protocol=4)
     return packed
 
@@ -55,12 +55,12 @@ def keep(call: bytes, *inputs: Reply | bytes) -> Reply:
 
 
 def answer(call: bytes, *inputs: Reply | bytes) -> bytes:
-    """`keep`, for a reply that goes back to the caller."""
+    """Carry out a packed call as `keep` does, and pack the reply to go back to the caller."""
     return pack(keep(call, *inputs))
 
 
 class WarningRepeater:
-    """Repeats replies' warnings in this process, once each, and only so many."""
+    """Repeats the workers' warnings in this process: each only once, and at most ten in all."""
 
     _MOST = 10
 

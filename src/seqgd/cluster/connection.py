@@ -28,11 +28,11 @@ MAX_LOSSES = 3
 """Work that was on this many workers as they died is taken to be the cause."""
 _CONNECT_SECONDS = 4
 _RESTART_SECONDS = 20
-"""How long a cluster that has lost all its workers is given to bring one back."""
+"""A cluster that has lost all its workers is given this long to bring one back."""
 
 
 class Connection:
-    """`scheduler` is an address, a Dask cluster, or a `Client`, which is then left open."""
+    """A connection to a `scheduler`: an address, a Dask cluster, or a `Client` to be left open."""
 
     def __init__(self, scheduler: Any) -> None:
         self._client, own = _connect(scheduler)
@@ -44,9 +44,9 @@ class Connection:
         self._warned: set[str] = set()
         self._matched: set[str] = set()
         self.paused: set[str] = set()
-        """Workers that Dask holds back for lack of memory. They start no call, and take no data."""
+        """Dask holds these workers back for lack of memory. They start no call and take no data."""
         self.stalled: set[str] = set()
-        """Those of them that are not finishing a call either."""
+        """These workers are paused, and are not finishing a call either."""
         try:
             if not self._await_workers(_CONNECT_SECONDS):
                 raise InputError(
@@ -58,7 +58,7 @@ class Connection:
             raise
 
     def workers(self) -> dict[str, int]:
-        """Each worker's threads, by address, as of a moment ago. There is at least one."""
+        """Return each worker's number of threads, by address. There is at least one worker."""
         if self._failure is not None:
             raise RunError(self._failure)
         stale = time.monotonic() - self._checked > 4 * POLL_SECONDS
@@ -67,7 +67,7 @@ class Connection:
         return self._threads
 
     def unpaused_workers(self) -> dict[str, int]:
-        """The workers to give new work to. If all are paused, it waits for any of them."""
+        """Return the workers to give new work to. If all are paused, the work waits at any one."""
         workers = self.workers()
         return {name: workers[name] for name in workers if name not in self.paused} or workers
 
@@ -84,7 +84,7 @@ class Connection:
             return asked
 
     def send(self, worker: str, packed: bytes) -> Any:
-        """Put an input on the cluster. None if `worker` was lost meanwhile."""
+        """Put an input on `worker`, and return its future, or None if the worker was lost."""
         with self._talking():
             try:
                 return self._client.scatter([packed], workers=[worker], hash=False, timeout=1)[0]
@@ -93,7 +93,7 @@ class Connection:
                 return None
 
     def wait(self, pending: Mapping[Answer, str]) -> list[Answer]:
-        """The answers, asked of these workers, that are done or `lost` within a moment."""
+        """Wait a moment, and return the `pending` answers that are then done or `lost`."""
         done = futures.wait(pending, POLL_SECONDS, futures.FIRST_COMPLETED).done
         if any(map(self.lost, done)):
             self._checked = -math.inf
@@ -105,7 +105,7 @@ class Connection:
 
     @staticmethod
     def lost(asked: Answer) -> bool:
-        """Whether a call ended for want of its worker or its inputs."""
+        """Say whether a call ended for want of its worker or its inputs."""
         from distributed import KilledWorker
 
         return asked.cancelled() or isinstance(
@@ -113,7 +113,10 @@ class Connection:
         )
 
     def _await_workers(self, seconds: float) -> bool:
-        """Workers that the client's own cluster has asked a batch queue for may take any time."""
+        """Wait up to `seconds` for a worker, and say whether one came.
+
+        There is no time limit on workers that the client's own cluster has asked a batch queue for.
+        """
         deadline, demand = time.monotonic() + seconds, None
         while not self._refresh():
             cluster = self._client.cluster
@@ -153,7 +156,10 @@ class Connection:
         return bool(workers)
 
     def _other_python(self) -> str | None:
-        """Asked first, and in a way that sends no code: another Python may crash on ours."""
+        """Return a message if part of the cluster runs another version of Python.
+
+        This is asked first, and without sending code, because another Python may crash on ours.
+        """
         own, found = ".".join(map(str, sys.version_info[:2])), self._client.get_versions()
         hosts = {"the scheduler": found["scheduler"]}
         hosts |= {f"the worker {address}": each for address, each in found["workers"].items()}
@@ -166,7 +172,10 @@ class Connection:
         return None
 
     def _other_seqgd(self) -> str | None:
-        """The scheduler needs it too, to open the calls that it passes on."""
+        """Return a message if part of the cluster lacks this version of seqgd.
+
+        The scheduler needs it as the workers do, to open the calls that it passes on.
+        """
         try:
             replies = [self._client.run_on_scheduler(version, "seqgd")]
             replies += self._client.run(version, "seqgd", on_error="return").values()
@@ -194,13 +203,13 @@ class Connection:
             raise
 
     def _failed(self, message: str) -> RunError:
-        """Remembered, so that winding up a run does not wait all over again."""
+        """Remember the failure, so that winding up a run does not wait all over again."""
         self._failure = message
         return RunError(message)
 
 
 def _connect(scheduler: Any) -> tuple[Any, bool]:
-    """A client, and whether it is ours to close."""
+    """Return a client, and whether it is ours to close."""
     try:
         from distributed import Client
     except ImportError:
@@ -224,7 +233,10 @@ def _connect(scheduler: Any) -> tuple[Any, bool]:
 
 
 def _check_address(address: Any) -> None:
-    """A client that is given a bad address takes long to give up. Raises `OSError` if unknown."""
+    """Refuse a malformed address at once, since a client would take long to give up on it.
+
+    Raises `OSError` if the host is unknown.
+    """
     from distributed.comm.addressing import parse_address, parse_host_port, resolve_address
 
     try:

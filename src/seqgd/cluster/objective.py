@@ -15,13 +15,14 @@ from seqgd.utils.arrays import Floats
 from seqgd.utils.spectrum import largest_eigenvalue
 
 Bound = Mapping[str, LocalObjective]
-"""The pieces in one file, by the name of their task."""
+"""A file's rows are bound to one objective for each task, under the task's name."""
 
 
 class RemoteObjective(Objective):
     """The task `name`, as the client sees it. `layer` holds a `Bound` for each of `files`.
 
-    Pieces are always added in the order of their files, so their places change no bit.
+    Pieces are always added in the order of their files, so the result does not depend on which
+    worker holds which file.
     """
 
     def __init__(
@@ -58,12 +59,12 @@ class RemoteObjective(Objective):
         return math.sqrt(top)
 
     def _in_one_call(self, method: str, *arguments: Any) -> Any:
-        """On the worker that holds the whole task. None if no one worker does."""
+        """Call `method` on the worker that holds the whole task. Return None if no worker does."""
         call = (_on_whole, self._name, method, *arguments)
         return self._placement.together(self._layer, self._files, call)
 
     def _each(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
-        """`function(piece, *arguments)` for each piece."""
+        """Return `function(piece, *arguments)` for each piece."""
         call = (_on_piece, self._name, function, *arguments)
         return self._placement.each(self._layer, self._files, call)
 

@@ -12,21 +12,24 @@ from seqgd.cluster.connection import MAX_LOSSES, Connection
 from seqgd.errors import RunError
 
 Call = tuple[Any, ...]
-"""A function, and the arguments that follow its inputs."""
+"""A call is a function, and then the arguments that follow its inputs."""
 
 
 @dataclass(eq=False)
 class Layer:
-    """For each file, a value that stays on its worker: `recipe(file)`, on the value `below`."""
+    """One value for each file, which stays on the file's worker.
+
+    It is made by the call `recipe(file)`, whose input is the file's value in the layer `below`.
+    """
 
     recipe: Callable[[int], Call]
     below: Layer | None = None
     held: dict[int, tuple[str, Any]] = field(default_factory=dict)
-    """By file: the worker, and the Dask future."""
+    """This gives, for each file, the worker that holds its value and the value's Dask future."""
     lasting: bool = True
 
     def on(self, connection: Connection, worker: str, file: int) -> Any:
-        """The future of `file`'s value on `worker`."""
+        """Return the future of `file`'s value on `worker`, and have it made there if need be."""
         home, future = self.held.get(file, (None, None))
         if home != worker:
             inputs = [] if self.below is None else [self.below.on(connection, worker, file)]
@@ -58,7 +61,7 @@ class Placement:
                 layer.on(self.connection, worker, file)
 
     def each(self, layer: Layer, files: Sequence[int], call: Call) -> list[Any]:
-        """`call` on the value of each of `files`, with one message to each worker."""
+        """Make `call` on the value of each of `files`, with one message to each worker."""
         for _ in range(MAX_LOSSES):
             shares = self._shares(files)
             replies = self._attempt(layer, shares, (_on_each, call))
@@ -72,7 +75,7 @@ class Placement:
         raise _overwhelmed()
 
     def together(self, layer: Layer, files: Sequence[int], call: Call) -> Any:
-        """`call` on the list of the values of `files`. None if no one worker holds them all."""
+        """Make `call` on the list of the values of `files`, or return None if they lie apart."""
         for _ in range(MAX_LOSSES):
             if len(shares := self._shares(files)) > 1:
                 return None
@@ -81,7 +84,7 @@ class Placement:
         raise _overwhelmed()
 
     def _attempt(self, layer: Layer, shares: dict[str, list[int]], call: Call) -> list[Any] | None:
-        """Each worker's result, or None if one of them was lost."""
+        """Return each worker's result, or None if one of them was lost."""
         connection, packed = self.connection, pack(call)
         asked = {
             connection.ask(

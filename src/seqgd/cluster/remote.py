@@ -32,7 +32,7 @@ from seqgd.utils.arrays import Floats
 from seqgd.utils.text import listed
 
 _ENTRIES_AT_ONCE = 1 << 22
-"""Of moments on their way to the client, whose memory should not grow with the files."""
+"""The client asks for this many entries of moments at a time, to bound its memory."""
 
 
 class RemoteSource:
@@ -126,7 +126,8 @@ class RemoteSource:
         return self._moments(full, sent) if full or sent else self._spread
 
     def _moments(self, full: bool, plan: Plan | None) -> Moments:
-        step = max(1, _ENTRIES_AT_ONCE // self.encoding.width ** (1 + full))
+        width = self.encoding.width
+        step = max(1, _ENTRIES_AT_ONCE // (width**2 if full else width))
         groups = (self._all[first : first + step] for first in self._all[::step])
         call = (shards.moments, full, plan)
         return Moments.merged(
@@ -134,7 +135,7 @@ class RemoteSource:
         )
 
     def fingerprints(self) -> list[str]:
-        """A task in one file has the fingerprint that it has locally. Others are marked."""
+        """A task in one file has its local fingerprint. One in several files is marked "parts"."""
 
         def joined(parts: list[str]) -> str:
             whole = hashlib.sha256("".join(parts).encode()).hexdigest()[:32]
@@ -161,7 +162,7 @@ class RemoteSource:
         return sum((digest.masses or digest.rows)[name] for digest in digests)
 
     def encoded_as(self, encoding: Encoding, unknown: str = "error") -> RemoteSource:
-        """The same files, with another data set's columns, levels and means."""
+        """Return the same files, with another data set's columns, levels and means."""
         if encoding == self.encoding:
             return self
         options = self._source.options
@@ -189,14 +190,14 @@ class RemoteTasks(Tasks):
 
 
 def _portable(plan: Plan) -> Plan:
-    """The loop is on the client, so a user's schedule and order need not travel."""
+    """Return the plan without a user's schedule and order, which only the client's loop needs."""
     return replace(plan, schedule=None, order=Order("cyclic", len(plan.tasks)))
 
 
 def _listing(
     connection: Connection, paths: Sequence[Path], options: ReadOptions
 ) -> list[shards.File]:
-    """As a worker sees the files: the client may not see them at all."""
+    """List the files as a worker sees them, since the client may not see them at all."""
     layer = Layer(lambda _: (shards.list_files, paths, options))
     files: list[shards.File] = Placement(connection, [1]).each(layer, [0], (list,))[0]
     return files

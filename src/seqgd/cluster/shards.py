@@ -49,7 +49,7 @@ class ShardSummary:
 
     rows: Mapping[str, int]
     masses: Mapping[str, float] | None
-    """The sum of each task's row weights, if the file has any."""
+    """This is the sum of each task's row weights, or None if the file has no weights."""
     fingerprints: Mapping[str, str]
     labels: tuple[Label, ...]
     dense: bool
@@ -73,7 +73,7 @@ def list_files(paths: Sequence[Path], options: ReadOptions) -> list[File]:
 
 
 def _is_empty(part: Path) -> bool:
-    """Spark and Dask write parts with no rows. A damaged part is left for the reader to name."""
+    """Say whether a part has no rows, as Spark's and Dask's may. The reader reports damage."""
     import polars as pl
 
     try:
@@ -93,7 +93,7 @@ def describe(parsed: ParsedFile, survey: bool) -> tuple[Outline, ColumnSurvey | 
 
 
 def encode(parsed: ParsedFile, encoding: Encoding, names: Mapping[str, str]) -> Shard:
-    """`names` gives each of the file's tasks the spelling that all files share."""
+    """Encode a file's rows. `names` gives each task the spelling that all the files share."""
     rows = {names.get(own, own): part for own, part in parsed.rows_by_task(encoding).items()}
     fingerprints = {name: part.fingerprint() for name, part in rows.items()}
     return Shard(parsed.table.place.source, rows, fingerprints)
@@ -119,7 +119,7 @@ def class_masses(shard: Shard, classes: Classes) -> dict[str, Floats]:
 
 
 def moments(shard: Shard, full: bool, plan: Plan | None) -> Moments:
-    """Rows count by their own weights, and with a `plan` by its class and task weights too."""
+    """Return the rows' moments, by their own weights and any class and task weights of `plan`."""
     return Moments.merged(
         Moments.of(it.X, full=full, weights=plan.row_weights(it, name) if plan else it.weights)
         for name, it in shard.rows.items()
@@ -127,7 +127,7 @@ def moments(shard: Shard, full: bool, plan: Plan | None) -> Moments:
 
 
 def verified(shard: Shard, fingerprints: Mapping[str, str]) -> Shard:
-    """`shard`, which may have been read a second time, if it is what was read at first."""
+    """Return `shard`, which may have been read again, if it is still what was read at first."""
     if shard.fingerprints != fingerprints:
         raise InputError(
             f"{shard.source} has changed since the cluster first read it, and the worker that "

@@ -14,7 +14,7 @@ from seqgd.engine.solvers import solver_of
 from seqgd.engine.state import Diverged, State
 
 _SLICE_SECONDS = 0.1
-"""Ctrl-C has to wait for a compiled call to return."""
+"""A slice of stages lasts about this long, because Ctrl-C has to wait for a compiled call."""
 _MAX_SLICE = 1 << 18
 _DAY = 86_400
 
@@ -28,7 +28,7 @@ class Loop:
     recorder: Recorder
     state: State
     pause: Callable[[], None]
-    """Called between slices, to show progress or write a checkpoint."""
+    """The loop calls this between slices, to show progress or write a checkpoint."""
     _slice: int = 1
 
     def __post_init__(self) -> None:
@@ -68,7 +68,7 @@ class Loop:
             self.pause()
 
     def days_needed(self, stage: int) -> float:
-        """How long stepping to `stage` would take, from a short trial; 0 if clearly under a day."""
+        """Estimate the days of stepping to `stage` from a short trial, or give 0 if under a day."""
         stages = stage - self.state.stage
         outputs, columns = self.plan.shape
         slowest_step = 1e-2 + 1e-8 * outputs * columns * max(self.plan.rows)
@@ -100,6 +100,6 @@ class Loop:
             )
 
     def _pace(self, stages: int, seconds: float) -> None:
-        """The clock decides where slices end, which changes no result."""
+        """Size the next slice by the time that the last one took. This changes no result."""
         affordable = int(stages * _SLICE_SECONDS / max(seconds, 1e-6))
         self._slice = max(1, min(affordable, 16 * self._slice, _MAX_SLICE))

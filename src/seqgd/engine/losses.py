@@ -21,7 +21,7 @@ class Loss:
     value : callable
         ℓ, from an array of margins to an array of the same shape.
     derivative : callable
-        ℓ', likewise.
+        ℓ', from an array of margins to an array of the same shape.
     smoothness : float
         β, a bound on ℓ'', which sets the "auto" step size.
 
@@ -47,6 +47,7 @@ class Loss:
 
 
 def _sigmoid(u: Floats) -> Floats:
+    """Return 1 / (1 + e^−u). SciPy is imported late, because most commands never need it."""
     from scipy.special import expit
 
     return np.asarray(expit(u))
@@ -65,20 +66,20 @@ class LossFunction:
     derivative: Callable[[Floats], Floats]
     curvature: Callable[[Floats], Floats]
     smoothness: float = math.nan
-    """β, which sets the `auto` step."""
+    """This is β, the bound on the curvature that sets the `auto` step."""
     smooth: bool = True
-    """Whether β bounds ℓ'' everywhere. Otherwise it is ℓ''(0)."""
+    """This is true if β bounds ℓ'' everywhere. Otherwise β is only ℓ''(0)."""
     exponential_tail: bool = False
-    """Whether −ℓ'(u) ≈ e^(−u) for large u, which the theory and fast-forward assume."""
+    """This is true if −ℓ'(u) ≈ e^(−u) for large u, which the theory and fast-forward assume."""
     softmax_smoothness: float | None = None
-    """β past two classes. None if the loss takes only two."""
+    """This is β for more than two classes, or None if the loss takes only two."""
     log_odds: float | None = None
-    """The log-odds that a score of 1 stands for. None if scores give no probabilities."""
+    """A score of 1 stands for these log-odds. It is None if scores give no probabilities."""
     kernel_code: int | None = None
-    """Its number in the compiled kernels. Without one, it runs on NumPy."""
+    """The compiled kernels know the loss by this number. Without one, it runs on NumPy."""
 
     def probabilities(self, scores: Floats) -> Floats:
-        """Rows × classes, from a score for each row, or rows × classes of them."""
+        """Return probabilities as rows × classes, from a score for each row or for each class."""
         if self.log_odds is None:
             raise InputError(f"A {self.name} loss gives no probabilities. Use decision_function.")
         if scores.ndim == 1:
@@ -116,4 +117,4 @@ LOSSES = {
         LossFunction(name="custom", value=_unknown, derivative=_unknown, curvature=_unknown),
     )
 }
-"""By the name that is stored. "custom" is what is left of a user's `Loss` once a run is saved."""
+"""Each loss is under the name that is stored. A user's `Loss` is saved only as "custom"."""

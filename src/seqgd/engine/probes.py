@@ -7,8 +7,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from seqgd.engine.objectives.accuracy import accuracies
-from seqgd.engine.objectives.base import Objective
+from seqgd.engine.kernels.layout import LANES
+from seqgd.engine.objectives.base import Objective, Sums
+from seqgd.engine.objectives.local import LocalObjective
 from seqgd.engine.plan import Plan
 from seqgd.engine.solvers import solver_of
 from seqgd.engine.state import State
@@ -20,8 +21,6 @@ Probes: TypeAlias = dict[int, Floats]
 MAX_PROBED_TASKS = 100
 """Probing measures every task after every stage of two cycles, so its cost is quadratic."""
 _FIRST_PROBED_STAGES = 12
-_BATCH = 8
-"""The weights of this many successive stages are probed in one pass over the rows."""
 _MAX_BATCHED_WEIGHTS = 1 << 16
 """A model with more weights than this is probed stage by stage, to save the copies."""
 
@@ -32,7 +31,7 @@ class Prober:
     These are the first stages, the last cycle, and those around each task's first and last visit.
     Where the order or the end is not known beforehand, every stage is probed, and those that turn
     out not to be needed are dropped. A solver that stops early makes only a few passes in a stage,
-    so its probes wait and are taken in batches.
+    so its probes wait and are taken in batches of `LANES` stages, in one pass.
     """
 
     def __init__(
@@ -71,7 +70,7 @@ class Prober:
         if not due or stage in self._probes:
             return
         if self._batched:
-            if any((other - 1) // _BATCH != (stage - 1) // _BATCH for other in self._waiting):
+            if any((other - 1) // LANES != (stage - 1) // LANES for other in self._waiting):
                 self._probe_waiting()
             self._waiting[stage] = state.weights
             return
@@ -91,18 +90,21 @@ class Prober:
         self._probes, self._waiting = self._needed(probes, stage), {}
 
     def _probe_waiting(self) -> None:
-        """A stage has a fixed place in a batch of fixed size, so checkpoints change no rounding."""
+        """Take the probes that wait.
+
+        A stage has a fixed place in a batch of fixed size, so a checkpoint changes no rounding.
+        """
         if not self._waiting:
             return
-        batch = np.zeros((_BATCH, *self._plan.shape))
+        batch = np.zeros((LANES, *self._plan.shape))
         for stage, weights in self._waiting.items():
-            batch[stage % _BATCH] = weights
-        found = np.full((_BATCH, len(self._objectives)), math.nan)
+            batch[stage % LANES] = weights
+        found = np.full((LANES, len(self._objectives)), math.nan)
         for index, task in enumerate(self._objectives):
             if task is not None:
                 found[:, index] = accuracies(task, batch)
         for stage in self._waiting:
-            self._probes[stage] = found[stage % _BATCH].reshape(2, -1)
+            self._probes[stage] = found[stage % LANES].reshape(2, -1)
         self._waiting = {}
 
     def _needed(self, probes: Probes, stage: int) -> Probes:
@@ -118,3 +120,17 @@ class Prober:
         for first, last in order.first_and_last_visits(stages).values():
             probed.update((first - 1, first, last))
         return sorted(stage for stage in probed if 0 < stage <= stages)
+
+
+def accuracies(task: Objective, models: Floats) -> Floats:
+    """Return the task's accuracy under each of `LANES` sets of weights, from one pass.
+
+    It is exactly 1 where every row is right, however the sums of the rows' weights were rounded.
+    """
+    right, wrong = task.summed(_hits, models)
+    return np.where(wrong == 0, 1.0, np.minimum(1.0, right / task.mass))
+
+
+def _hits(piece: LocalObjective, models: Floats) -> Sums:
+    with np.errstate(over="ignore", invalid="ignore"):
+        return piece.hits(models)

@@ -1,4 +1,4 @@
-"""Measures a run as it goes. It only reads the state, so it cannot change the weights."""
+"""The records of a run. Recording only reads the state, so it cannot change the weights."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -19,22 +19,22 @@ from seqgd.utils.arrays import Floats
 from seqgd.utils.limits import MAX_HISTORY_BYTES, MAX_HISTORY_ROWS
 
 Records: TypeAlias = NDArray[Any]
-"""A structured array of `record_type`. NaN stands for what was not measured."""
+"""Records are a structured array of `record_type`. NaN stands for what was not measured."""
 
 MAX_REPLAYED_WEIGHTS = 1 << 18
-"""Past this, a second copy of the weights in every record is not worth the forgetting bounds."""
+"""Past this many weights, the forgetting bounds are not worth a second copy in every record."""
 _REPLAYED: tuple[str, ...] = ()
-"""Variations whose records keep each cycle's start, for the forgetting bounds to replay it."""
+"""Under these variations too, a record keeps its cycle's start, for the forgetting bounds."""
 _FORGETTING_FLOOR = 1e-12
 """After a fast-forward, forgetting below this share of L / J has no reliable sign."""
 
 
 def record_type(plan: Plan, replayable: bool | None = None) -> np.dtype[Any]:
-    """The fields of a record. If `replayable`, it holds its cycle's start too."""
+    """Return the type of a record. If `replayable`, it also holds the start of its cycle."""
     size, by_task = math.prod(plan.shape), (len(plan.tasks),)
     if replayable is None:
-        replayable = plan.order.kind != "random" and plan.uncovered(_REPLAYED) is None
-        replayable &= size <= MAX_REPLAYED_WEIGHTS
+        covered = plan.order.kind != "random" and plan.uncovered(_REPLAYED) is None
+        replayable = covered and size <= MAX_REPLAYED_WEIGHTS
     scalars = ("cycle", "stage", "step", "forgetting", "min_margin", "test_accuracy")
     return np.dtype(
         [
@@ -51,7 +51,7 @@ def record_type(plan: Plan, replayable: bool | None = None) -> np.dtype[Any]:
 
 
 def forgetting_floor(plan: Plan, loss: Floats) -> Floats:
-    """The size below which forgetting is rounding error, and has no sign, at these joint losses.
+    """Return the size below which forgetting is only rounding error, at each joint `loss`.
 
     A stage's displacement is off by about ε ηK σ ‖pulls‖, and ‖pulls‖² ≤ min(L, L²). A step near
     `auto` has ησ² ≈ 4; for one that may be far smaller, the rows' count stands in for σ².
@@ -63,7 +63,7 @@ def forgetting_floor(plan: Plan, loss: Floats) -> Floats:
 
 
 def resolved_forgetting(records: Records, plan: Plan) -> Floats:
-    """Each record's forgetting, with zero for what is below `forgetting_floor`."""
+    """Return each record's forgetting, with zero for what is below `forgetting_floor`."""
     floor = forgetting_floor(plan, records["task_loss"].sum(axis=1))
     return np.where(np.abs(records["forgetting"]) < floor, 0.0, records["forgetting"])
 
@@ -81,7 +81,7 @@ class Recorder:
     ) -> None:
         self.record = record
         self.integrated = False
-        """Whether the states that it is shown come after a fast-forward."""
+        """This is true once the states that it is shown come after a fast-forward."""
         self._plan, self._tasks, self._test = plan, tasks, test
         self._type = record_type(plan)
         self._bytes = bytearray()
@@ -92,7 +92,7 @@ class Recorder:
         self._prober = Prober(plan, tasks, test, stages, wanted=wanted)
 
     def closed_at(self, state: State) -> tuple[Records, Probes]:
-        """What was measured up to `state`, ending in a record of `state` itself."""
+        """Return what was measured up to `state`, ending in a record of `state` itself."""
         records = np.frombuffer(self._bytes, self._type)
         ahead = self._last_step > state.step  # An interruption can leave the state a stage behind.
         if ahead:
@@ -113,7 +113,7 @@ class Recorder:
         self._prober.restore(probes, state.stage)
 
     def next_stop(self, stage: int, horizon: int) -> int:
-        """The first stage count after `stage` at which something is measured, or `horizon`."""
+        """Return the next stage count at which something is measured, or else `horizon`."""
         record = schedule.next_record(self.record, stage, self._plan.order.period) or horizon
         return min(record, horizon, self._prober.next_stop(stage) or horizon)
 
@@ -153,7 +153,8 @@ class Recorder:
         if self.integrated and abs(forgetting) * cycle < _FORGETTING_FLOOR * sum(losses):
             forgetting = 0.0
         if task is None:
-            trained = state.stage and (order.repeats or not self.integrated)  # Not a mean path.
+            on_mean_path = self.integrated and not order.repeats
+            trained = state.stage > 0 and not on_mean_path
             task = int(order.visits(state.stage - 1, 1)[0]) if trained else -1
         test_accuracy, task_test_accuracy = self._tested(state)
         fields = (
@@ -176,7 +177,7 @@ class Recorder:
     def _measure_cycle(
         self, state: State, visits: list[int]
     ) -> tuple[list[Measure], float, Floats]:
-        """Each task's measure, the cycle-averaged forgetting, and where the cycle started."""
+        """Return each task's measure, the cycle-averaged forgetting, and the cycle's start."""
         period, w = self._plan.order.period, state.weights
         measures: dict[int, Measure] = {}
         since, rises = np.zeros_like(w), 0.0
@@ -185,11 +186,13 @@ class Recorder:
             measures.setdefault(task, measure)
             rises += measure.rise + self._penalty_rise(w, since)
             since = since + delta
-        every = [measures.get(m) or task.measure(w) for m, task in enumerate(self._tasks)]
+        every = [
+            measures[m] if m in measures else task.measure(w) for m, task in enumerate(self._tasks)
+        ]
         return every, rises / period, w - since
 
     def _penalty_rise(self, w: Floats, delta: Floats) -> float:
-        """A task's share of the l2 penalty at w, less that at w − δ."""
+        """Return a task's share of the l2 penalty at w, less its share at w − δ."""
         decay = self._plan.decay
         return 0.0 if decay is None else float((decay * delta * (w - delta / 2)).sum())
 
@@ -197,7 +200,7 @@ class Recorder:
         return [it.accuracy(task.mass) for it, task in zip(measures, self._tasks, strict=True)]
 
     def _tested(self, state: State) -> tuple[float, list[float]]:
-        """Accuracy on all test rows, and on those that belong to each task."""
+        """Return the accuracy on all test rows, and on those that belong to each task."""
         found = {name: task.measure(state.weights) for name, task in self._test.items()}
         shares = {name: found[name].accuracy(self._test[name].mass) for name in found}
         mass = sum(task.mass for task in self._test.values())

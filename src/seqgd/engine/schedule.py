@@ -4,18 +4,18 @@ from bisect import bisect_right
 from typing import TypeAlias
 
 Record: TypeAlias = str | tuple[int, ...]
-"""A name in `RECORDS`, or cycles in increasing order."""
+"""A schedule is a name in `RECORDS`, or a tuple of cycles in increasing order."""
 
 _EVERY_CYCLE_UNTIL = 20
 _LEADING_DIGITS = (10, 11, 12, 14, 16, 18, 20, 22, 25, 28, 32, 36, 40, 45, 50, 56, 63, 71, 80, 90)
-"""Twenty round numbers a decade, evenly spread on a log axis."""
+"""The grid has twenty round numbers in each decade, evenly spread on a log axis."""
 _SPARSE_FROM = 10**12
 _SPARSE_DIGITS = (10, 30)
-"""Two a decade, where only a fast-forward goes and everything changes slowly."""
+"""Far out, where only a fast-forward goes and all changes slowly, a decade has two numbers."""
 
 
 def next_grid_cycle(cycle: int) -> int:
-    """The first cycle after `cycle` on the geometric grid.
+    """Return the first cycle after `cycle` on the geometric grid.
 
     >>> [next_grid_cycle(cycle) for cycle in (0, 19, 20, 90, 10**12)]
     [1, 20, 22, 100, 3000000000000]
@@ -28,7 +28,7 @@ def next_grid_cycle(cycle: int) -> int:
 
 
 def next_record(record: Record, stage: int, period: int) -> int | None:
-    """The first stage count after `stage` that `record` asks for, apart from the run's last."""
+    """Return the next stage count that `record` asks for, apart from the run's last, or None."""
     if record == "last":
         return None
     if record in ("stage", "step"):
@@ -41,12 +41,12 @@ def next_record(record: Record, stage: int, period: int) -> int | None:
 
 
 def is_scheduled(record: Record, stage: int, period: int) -> bool:
-    """Whether `record` asks for the state after `stage` stages. All ask for the start."""
+    """Say whether `record` asks for the state after `stage` stages. It always asks for stage 0."""
     return stage == 0 or next_record(record, stage - 1, period) == stage
 
 
 def most_records(record: Record, stages: int, period: int, steps: int) -> int:
-    """An upper bound on the records in a run of `stages` stages with at most `steps` steps each."""
+    """Bound the number of records in a run of `stages` stages, of at most `steps` steps each."""
     cycles = stages // period
     if isinstance(record, tuple):
         return 2 + bisect_right(record, cycles)

@@ -13,12 +13,12 @@ from seqgd.utils.arrays import Floats, Matrix
 from seqgd.utils.threads import map_blocks
 
 _BLOCK_WORK = 1 << 19
-"""Multiplications that are worth handing to another thread."""
+"""This many multiplications are worth handing to another thread."""
 _MAX_BLOCKS = 16
 _SPARSE_COST = 4
 """A stored entry of a sparse matrix costs about as much as this many dense ones."""
-CHUNK = 1 << 17
-"""Entries converted to float64 at a time: few enough to stay in cache."""
+_CHUNK = 1 << 17
+"""This many entries are converted to float64 at a time, which is few enough to stay in cache."""
 PRODUCT_ROWS = 2048
 """A product XᵀX takes at least this many rows, since adding up many small products is slow."""
 
@@ -29,7 +29,7 @@ def product_work(X: Matrix, outputs: int) -> int:
 
 
 def row_blocks(X: Matrix, outputs: int = 1, most: int = _MAX_BLOCKS) -> list[slice]:
-    """Ranges of rows for threads to share. They depend on the shape alone.
+    """Return ranges of rows for threads to share. They depend on the shape alone.
 
     Each block has a gradient of its own to fill and add, so it must hold far more than that.
     """
@@ -41,20 +41,16 @@ def row_blocks(X: Matrix, outputs: int = 1, most: int = _MAX_BLOCKS) -> list[sli
 
 
 def chunks(X: Matrix, block: slice, at_least: int = 1) -> list[slice]:
-    """`block` in ranges of rows small enough to copy."""
-    return ranges(block, max(at_least, CHUNK // max(1, X.shape[1])))
-
-
-def ranges(block: slice, height: int) -> list[slice]:
-    """Cut `block` into ranges of `height` rows, of which the last may be shorter."""
+    """Cut `block` into ranges that are small enough to copy, but have `at_least` so many rows."""
+    height = max(at_least, _CHUNK // max(1, X.shape[1]))
     return [slice(a, min(a + height, block.stop)) for a in range(block.start, block.stop, height)]
 
 
 def products(X: Matrix, weights: Floats) -> Floats:
-    """X Wᵀ, rows × outputs. A column of `weights` beyond X's width is the intercept."""
+    """Return X Wᵀ, as rows × outputs. A column of `weights` beyond X's width is the intercept."""
     rows, columns = X.shape
     coef = weights[:, :columns].T
-    if not isinstance(X, np.ndarray) or X.size <= CHUNK:
+    if not isinstance(X, np.ndarray) or X.size <= _CHUNK:
         result: Floats = X @ coef
     else:
         result = np.empty((rows, len(weights)))
@@ -70,9 +66,9 @@ def products(X: Matrix, weights: Floats) -> Floats:
 
 
 def weighted_sums(X: Matrix, factors: Floats, intercept: bool) -> Floats:
-    """Rᵀ X for `factors` R, rows × outputs; with `intercept`, X gains a column of ones."""
+    """Return Rᵀ X, for `factors` R of rows × outputs. With `intercept`, X gains a column of 1s."""
     outputs = factors.shape[1]
-    if not isinstance(X, np.ndarray) or X.size <= CHUNK:
+    if not isinstance(X, np.ndarray) or X.size <= _CHUNK:
         total = factors.T @ X
     else:
         total = sum(

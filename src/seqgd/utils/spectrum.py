@@ -17,7 +17,10 @@ _EXPLICIT_SIDE = 1024
 
 
 def largest_eigenvalue(apply: Callable[[Floats], Floats], size: int) -> float:
-    """Of the positive semi-definite `size` × `size` matrix whose product with v is `apply(v)`."""
+    """Return the largest eigenvalue of a positive semi-definite `size` × `size` matrix.
+
+    The matrix is given only by its product with a vector v, which is `apply(v)`.
+    """
     from scipy.sparse.linalg import LinearOperator, eigsh
 
     start = np.random.default_rng(0).standard_normal(size)
@@ -34,7 +37,7 @@ def largest_eigenvalue(apply: Callable[[Floats], Floats], size: int) -> float:
 
 
 def largest_singular_value(X: Matrix, intercept: bool, weights: Floats | None = None) -> float:
-    """σ_max of X, with one more column of ones if `intercept`, and each row times √weight."""
+    """Return σ_max of X, with a column of ones if `intercept`, and each row times √weight."""
     rows, columns = X.shape
     with serial_blas(), np.errstate(over="ignore", invalid="ignore"):
         # A Gram matrix must be small beside the rows, and SciPy forms sparse ones slowly.
@@ -67,7 +70,7 @@ def _column_gram(X: Matrix, intercept: bool, weights: Floats | None) -> Floats:
 
 
 def normal(X: Matrix, v: Floats, weights: Floats | None = None) -> Floats:
-    """Xᵀ diag(weights) X v. If v is one longer than a row, X gains a column of ones."""
+    """Return Xᵀ diag(weights) X v. If v is one longer than a row, X gains a column of ones."""
     scores = products(X, v[None])
     if weights is not None:
         scores *= weights[:, None]
@@ -75,7 +78,7 @@ def normal(X: Matrix, v: Floats, weights: Floats | None = None) -> Floats:
 
 
 def row_gram(X: Matrix, intercept: bool) -> Floats:
-    """X Xᵀ in float64, with one more column of ones in X if `intercept`."""
+    """Return X Xᵀ in float64, with one more column of ones in X if `intercept`."""
     if not isinstance(X, np.ndarray):
         return np.asarray((X @ X.T).toarray() + intercept)
     gram = np.full((len(X), len(X)), float(intercept))

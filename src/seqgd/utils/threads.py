@@ -25,7 +25,7 @@ _this_thread = threading.local()
 
 
 def core_count() -> int:
-    """The cores that this process may use, or `SEQGD_THREADS` if that is set."""
+    """Count the cores that this process may use, or return `SEQGD_THREADS` if that is set."""
     if text := os.environ.get("SEQGD_THREADS"):
         if not text.isdecimal() or int(text) < 1:
             raise InputError(f"SEQGD_THREADS must be a positive whole number, not {text!r}.")
@@ -37,14 +37,14 @@ def core_count() -> int:
 
 @cache
 def _pool(process: int, workers: int) -> ThreadPoolExecutor:
-    """Keyed by process, because a forked child inherits a pool but not its threads."""
+    """Return this process's own pool, since a forked child inherits a pool but not its threads."""
     return ThreadPoolExecutor(workers, thread_name_prefix="seqgd")
 
 
 def map_blocks(work: Callable[[_Block], _Result], blocks: Sequence[_Block]) -> list[_Result]:
-    """`[work(block) for block in blocks]` on all cores, under the caller's `np.errstate`.
+    """Return `[work(block) for block in blocks]`, computed on all cores.
 
-    `work` should release the GIL.
+    `work` runs under the caller's `np.errstate`, and should release the GIL.
     """
     cores = core_count() if len(blocks) > 1 else 1
     if cores == 1:
@@ -81,7 +81,7 @@ def map_blocks(work: Callable[[_Block], _Result], blocks: Sequence[_Block]) -> l
 
 @cache
 def _blas() -> tuple[Any, Any]:
-    """Controllers of the libraries whose limit all threads share, and of the others."""
+    """Return controllers of the BLAS libraries whose limit all threads share, and of the others."""
     import scipy.linalg  # noqa: F401 (SciPy has a BLAS of its own, found only once loaded)
     from threadpoolctl import ThreadpoolController
 
@@ -97,7 +97,7 @@ def _blas() -> tuple[Any, Any]:
 
 @contextmanager
 def serial_blas() -> Iterator[None]:
-    """Hold BLAS and LAPACK to one thread. Safe to nest, and to enter from several threads.
+    """Hold BLAS and LAPACK to one thread. This may be nested, and entered by several threads.
 
     OpenBLAS's limit is the whole process's, so the last thread to leave lifts it. MKL's and
     OpenMP's is each thread's own.

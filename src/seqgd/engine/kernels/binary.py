@@ -14,7 +14,7 @@ from seqgd.utils.arrays import Floats
 
 @inlined
 def _to_pulls(margins: Floats, loss: int) -> None:
-    """In place, with the usual loss in a loop of its own."""
+    """Replace each margin by its pull. The usual loss has its own loop, which is vectorised."""
     if loss == LOGISTIC:
         for i in range(len(margins)):
             margins[i] = pull(margins[i], LOGISTIC)
@@ -25,7 +25,7 @@ def _to_pulls(margins: Floats, loss: int) -> None:
 
 @reduction
 def quarter_scores(X: NDArray[Any], first: int, v: Floats, out: Floats) -> None:
-    """Products with v of the rows from `first` in each quarter of X, four by four into `out`."""
+    """Fill `out` with products x·v, taking a row of each quarter of X in turn, from `first` on."""
     quarter = np.uintp(len(X) // 4)
     for group in range(len(out) // 4):
         i = np.uintp(first + group)
@@ -122,7 +122,10 @@ def sparse_gradient(
     loss: int,
     margins: Floats | None,
 ) -> Floats:
-    """Do as `dense_gradient`, for the CSR rows that `starts` delimits. The indices are unsigned."""
+    """Return ∇L from one pass, and store each row's margin unless `margins` is None.
+
+    The rows are the CSR rows that `starts` delimits. Both arrays of indices are unsigned.
+    """
     bias = w[-1] if intercept else 0.0
     gradient = np.zeros(len(w))
     total = 0.0
@@ -147,7 +150,7 @@ def sparse_gradient(
 def measure(
     scores: Floats, moves: Floats, signs: Floats, weights: Floats, loss: int
 ) -> tuple[float, float, float, float]:
-    """The loss, its rise since the scores were `scores − moves`, the hits and the least margin."""
+    """Return the fields of a `Measure`. The rise is since the scores were `scores − moves`."""
     total, risen, correct, least = 0.0, 0.0, 0.0, math.inf
     for i in range(len(scores)):
         weight = weights[i] if len(weights) else 1.0
@@ -165,7 +168,7 @@ def measure(
 
 @reduction
 def dense_scores(X: NDArray[Any], w: Floats, delta: Floats, scores: Floats, moves: Floats) -> None:
-    """X w and X δ, in one pass over X. An entry beyond X's width is the intercept."""
+    """Store X w and X δ, from one pass over X. An entry beyond X's width is the intercept."""
     bias, moved_bias = (w[-1], delta[-1]) if len(w) > X.shape[1] else (0.0, 0.0)
     for i in range(len(X)):
         score = move = 0.0
@@ -185,7 +188,7 @@ def sparse_scores(
     scores: Floats,
     moves: Floats,
 ) -> None:
-    """As `dense_scores`, for the rows of `sparse_gradient`."""
+    """Store X w and X δ, for CSR rows in the form that `sparse_gradient` takes."""
     for i in range(len(scores)):
         score, move = (w[-1], delta[-1]) if intercept else (0.0, 0.0)
         for k in range(starts[i], starts[i + 1]):

@@ -21,7 +21,7 @@ from seqgd.utils.arrays import Floats, Ints
 
 _Four = tuple[Vector, Vector, Vector, Vector]
 _1, _2, _3, _4 = map(np.uintp, (1, 2, 3, 4))
-"""Adding a plain integer to an unsigned index would make it signed."""
+"""These are unsigned, because adding a plain integer to an unsigned index would make it signed."""
 
 
 class Columns(NamedTuple):
@@ -34,7 +34,7 @@ class Columns(NamedTuple):
 
 
 def grouped(X: Any, counts: Ints, span: slice) -> Columns:
-    """The columns in `span` of the CSR matrix X, whose columns have `counts` entries."""
+    """Group the columns in `span` of the CSR matrix X, whose columns have `counts` entries."""
     used = span.start + np.flatnonzero(counts[span])
     used = used[np.argsort(-counts[used], kind="stable")]
     starts = np.concatenate([[0], np.cumsum(counts[used[::4]])])
@@ -81,7 +81,7 @@ def _add(pairs: Floats, at: int, value: Vector) -> None:
 
 @inlined
 def _gather(values: Floats, places: NDArray[Any], first: int, last: int, pairs: Floats) -> _Four:
-    """The products of a group's columns with the factors."""
+    """Return the products of a group's columns with the factors."""
     a = b = c = d = 0.0 if pairs.ndim == 1 else zeros()
     for entry in range(first, last):
         k = _4 * entry
@@ -107,13 +107,13 @@ def _scatter(
 
 
 def room(outputs: int, rows: int) -> Floats:
-    """Scratch for the products below: the pairs, and then the weights of one group's columns."""
+    """Return scratch for this module's products: the pairs, and then one group's four weights."""
     return np.zeros(2 * rows + 4) if outputs == 1 else aligned_zeros(2 * rows + 4, LANES)
 
 
 @inlined
 def _lanes(pairs: Floats, left: int) -> int:
-    """How many outputs one pass takes, with so many `left`."""
+    """Return how many outputs the next pass takes, when `left` of them remain."""
     return 1 if pairs.ndim == 1 else min(LANES, left)
 
 
@@ -140,7 +140,7 @@ def _unpair(pairs: Floats, scores: Floats, first: int) -> None:
 
 @kernel
 def multiply(X: Columns, pairs: Floats, W: Floats, out: Floats) -> None:
-    """out = W Xᵀ."""
+    """Set out = W Xᵀ."""
     values, places, starts, columns = X
     end = len(pairs) - 4
     for c in range(0, len(W), LANES):
@@ -157,7 +157,7 @@ def multiply(X: Columns, pairs: Floats, W: Floats, out: Floats) -> None:
 
 @kernel
 def multiply_gram(X: Columns, pairs: Floats, factors: Floats, out: Floats) -> None:
-    """out = factors X Xᵀ, in one pass."""
+    """Set out = factors X Xᵀ, in one pass."""
     values, places, starts, _ = X
     for c in range(0, len(factors), LANES):
         _pair(factors, c, pairs)
@@ -170,7 +170,7 @@ def multiply_gram(X: Columns, pairs: Floats, factors: Floats, out: Floats) -> No
 
 @kernel
 def add_rows(X: Columns, pairs: Floats, factors: Floats, out: Floats) -> None:
-    """out += factors X."""
+    """Add factors X to `out`."""
     values, places, starts, columns = X
     end = len(pairs) - 4
     for c in range(0, len(factors), LANES):

@@ -1,7 +1,7 @@
 """The Gram matrix Σ zzᵀ of scaled rows z = factor · [x, 1], from which Hessians are made.
 
-Each kernel adds the lower triangle to `out`, and may leave anything above the diagonal. The last
-row and column are the intercept's, whether or not the model has one.
+Each kernel adds only half of this symmetric matrix to `out`. The intercept's row and column follow
+those of the features, whether or not the model has an intercept.
 """
 
 from typing import Any
@@ -21,7 +21,7 @@ from seqgd.utils.arrays import Floats
 def add_dense(
     X: NDArray[Any], factors: Floats, w: Floats, Z: Floats, room: Floats, out: Floats
 ) -> None:
-    """Scale a few rows at a time into the scratch table `Z`, and add up its tiles in registers.
+    """Add the lower triangle to `out`, scaling a few rows at a time into the scratch table `Z`.
 
     Unless `w` is empty, each factor is first multiplied by the row's √(p (1 − p)) at these weights
     of two classes, so that the sum is the Hessian. `Z` starts as zeros, and `room` is scratch for
@@ -65,7 +65,7 @@ def _add_tiles(Z: Floats, count: int, columns: int, out: Floats) -> None:
 def add_sparse(
     values: Floats, indices: NDArray[Any], starts: NDArray[Any], factors: Floats, out: Floats
 ) -> None:
-    """Add each pair of a row's entries. The CSR indices are unsigned, and sorted within a row."""
+    """Add the product of each pair of a row's entries once. The CSR indices are unsigned."""
     last, one = np.uintp(len(out) - 1), np.uintp(1)
     for i in range(len(factors)):
         square = factors[i] * factors[i]

@@ -19,22 +19,22 @@ from seqgd.engine.kernels.vectors import load, store, table_in
 from seqgd.utils.arrays import Floats, Ints
 
 START, DELTA, DECAY, SHIFT, AT, GRADIENT = STATE_ROWS = range(6)
-"""The rows of `state`, each flat and padded to whole vectors. The last two are scratch."""
+"""These are the rows of `state`, each padded to whole vectors. The last two are scratch."""
 
 
 class Optimiser(NamedTuple):
-    """What any rule but plain descent on whole tasks needs besides."""
+    """The further arguments of `stages` for batches, and for every rule but plain descent."""
 
     rule: int
     moments: Floats
     batch_size: int
     seed: np.uint64
     counts: Ints
-    """The run's stages and steps so far."""
+    """These are the numbers of stages and of steps that the run has taken so far."""
     deck: Ints
-    """Scratch: one for each row."""
+    """This is scratch, with an entry for each row."""
     batch: Floats
-    """Scratch: a block of zeros for `batch_size` rows."""
+    """This is scratch: a block of zeros with room for `batch_size` rows."""
 
 
 @kernel
@@ -57,7 +57,7 @@ def stages(
     optimiser: Optimiser | None,
     tiny_plain: bool | None,
 ) -> int:
-    """One stage for each task in `visits`; returns how many were taken before one diverged.
+    """Take a stage on each task in `visits`, and return how many were done before one diverged.
 
     A stage on task m is `steps[m]` steps along ∇L + decay·w + shift + proximal·δ. It moves the
     `START` of `state`, and its δ goes round `deltas`, which holds a cycle, from row `position` on.

@@ -11,13 +11,13 @@ from seqgd.engine.kernels.vectors import load, store, total, zeros
 from seqgd.utils.arrays import Floats
 
 _Tile: TypeAlias = tuple[np.uintp, np.uintp, np.uintp, np.uintp]
-"""An index for each of four sums."""
+"""A tile holds an index for each of four sums."""
 _FIRST = (np.uintp(0),) * 4
 
 
 @reduction
 def multiply(A: NDArray[Any], v: Floats, out: Floats) -> None:
-    """out = A v, four rows at a time, for A of any width and precision."""
+    """Set out = A v, four rows at a time, for A of any width and precision."""
     for i in range(0, len(A), 4):
         i0, i1, i2, i3 = four_from(i, 1, len(A) - 1)
         s0 = s1 = s2 = s3 = 0.0
@@ -29,7 +29,7 @@ def multiply(A: NDArray[Any], v: Floats, out: Floats) -> None:
 
 @shared
 def add_rows(A: NDArray[Any], factors: Floats, out: Floats) -> None:
-    """out += Aᵀ factors, four rows at a time, for A of any width and precision."""
+    """Add Aᵀ factors to `out`, four rows at a time, for A of any width and precision."""
     whole = len(A) // 4 * 4
     for i in range(0, whole, 4):
         i0, i1, i2, i3 = np.uintp(i), np.uintp(i + 1), np.uintp(i + 2), np.uintp(i + 3)
@@ -44,7 +44,7 @@ def add_rows(A: NDArray[Any], factors: Floats, out: Floats) -> None:
 
 @expanded
 def combine_rows(V: Floats, A: Floats, out: Floats, classes: int | None) -> None:
-    """out = V A, where A's rows are whole vectors. V has a row for each class, or only one."""
+    """Set out = V A, where A's rows are whole vectors. V has a row for each class, or only one."""
     last = A.shape[1] - LANES
     for i in range(0, A.shape[1], (4 if classes is None else 2) * LANES):
         i0, i1, i2, i3 = four_from(i, LANES, last)
@@ -60,7 +60,7 @@ def combine_rows(V: Floats, A: Floats, out: Floats, classes: int | None) -> None
 
 @expanded
 def dot_rows(V: Floats, A: Floats, out: Floats, classes: int | None) -> None:
-    """out = V Aᵀ, otherwise as `combine_rows`."""
+    """Set out = V Aᵀ, where the rows of both are whole vectors."""
     for j in range(0, len(A), 4 if classes is None else 2):
         j0, j1, j2, j3 = four_from(j, 1, len(A) - 1)
         if classes is not None:
@@ -73,7 +73,7 @@ def dot_rows(V: Floats, A: Floats, out: Floats, classes: int | None) -> None:
 
 @inlined
 def four_from(first: int, stride: int, last: int) -> _Tile:
-    """Indices from `first` on. Past an edge they repeat the `last`, so it is computed again."""
+    """Return four indices from `first` on. Past the edge they repeat the `last` one."""
     a, b, c = (
         min(first + stride, last),
         min(first + 2 * stride, last),

@@ -20,7 +20,10 @@ from seqgd.utils.arrays import Floats
 
 
 class Stage(NamedTuple):
-    """The module's symbols. Tables are outputs × rows, padded to whole vectors."""
+    """The quantities of a stage, under the names that this module's formulas give them.
+
+    Tables are outputs × rows, padded to whole vectors. `b_e` is the intercept's entry of b.
+    """
 
     loss: int
     step_size: float
@@ -32,13 +35,13 @@ class Stage(NamedTuple):
     b_e: Floats
     f: Floats
     t: Floats
-    """Once for each output."""
+    """The number t is held once for each output."""
     c: Floats
 
 
 @shared
 def step(stage: Stage, scores: Floats, classes: int | None) -> None:
-    """One step, given X Xᵀ f in `scores`, which it overwrites."""
+    """Take one step, given X Xᵀ f in `scores`, which it overwrites."""
     loss, step_size, kappa, epsilon, labels, Xw, Xb, b_e, f, t, c = stage
     for k in range(len(f)):
         for i in range(0, f.shape[1], LANES):
@@ -56,7 +59,7 @@ def step(stage: Stage, scores: Floats, classes: int | None) -> None:
 
 @kernel
 def gram_steps(stage: Stage, gram: Floats, scores: Floats, count: int, classes: int | None) -> None:
-    """`count` steps. With several outputs, the rows of `gram`, X Xᵀ, are padded too."""
+    """Take `count` steps. With several outputs, the rows of `gram`, X Xᵀ, are padded too."""
     for _ in range(count):
         if classes is None:
             multiply(gram, stage.f[0], scores[0])

@@ -19,7 +19,7 @@ _GOLDEN, _MIX_1, _MIX_2 = map(
 
 @shared
 def to_direction(rule: int, g: Floats, moments: Floats, step: int) -> None:
-    """In place, updating the rule's `moments` too. `step` counts the run's earlier steps."""
+    """Replace g by the rule's direction, and update its `moments`. `step` counts earlier steps."""
     if rule == MOMENTUM:
         for j in range(len(g)):
             g[j] = moments[0, j] = MOMENTUM_KEPT * moments[0, j] + g[j]
@@ -46,7 +46,7 @@ def to_direction(rule: int, g: Floats, moments: Floats, step: int) -> None:
 
 @inlined
 def _random(key: np.uint64, count: int) -> np.uint64:
-    """Output number `count` of SplitMix64 (Steele, Lea and Flood, 2014), seeded with `key`."""
+    """Return output number `count` of SplitMix64 (Steele, Lea and Flood, 2014), seeded by `key`."""
     z = key + (np.uint64(count) + np.uint64(1)) * _GOLDEN
     z = (z ^ (z >> np.uint64(30))) * _MIX_1
     z = (z ^ (z >> np.uint64(27))) * _MIX_2

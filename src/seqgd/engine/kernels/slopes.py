@@ -21,19 +21,21 @@ from seqgd.engine.kernels.vectors import (
 from seqgd.utils.arrays import Floats
 
 LOGISTIC, EXPONENTIAL = 0, 1
-"""The `kernel_code` of each loss."""
+"""These numbers are the `kernel_code` of each loss."""
 
 SERIES = tuple(1 / math.factorial(n) for n in range(14))
+"""These are the coefficients of the power series of e^x."""
 _LN2_HIGH, _LN2_LOW, _PER_LN2 = 0.6931471803691238, 1.9082149292705877e-10, 1 / math.log(2)
 _ROUNDER = 1.5 * 2.0**52 + 1023
 
 
 @inlined
 def exp(x: Vector) -> Vector:
-    """e^x of a float or a vector, within two units in the last place, without a call or a branch.
+    """Return e^x of a float or a vector, within two units in the last place.
 
-    x = k ln 2 + r with |r| ≤ ln(2)/2. Adding `_ROUNDER` leaves k + 1023 in the low bits, which
-    shift into the exponent of 2^k. The series for e^r is grouped for a short dependency chain.
+    It has no call and no branch. Write x = k ln 2 + r, with |r| ≤ ln(2)/2. Adding `_ROUNDER` leaves
+    k + 1023 in the low bits, which shift into the exponent of 2^k. The series for e^r is grouped
+    so that few of its operations wait for each other.
     """
     _, _, c2, c3, c4, c5, c6, c7, c8, c9, c10, c11, c12, c13 = SERIES
     rounded = x * _PER_LN2 + _ROUNDER
@@ -51,26 +53,26 @@ def exp(x: Vector) -> Vector:
 
 @inlined
 def _pull_or_odds(margin: Vector, loss: int) -> Vector:
-    """−ℓ'(margin), of a float or a vector. For the logistic loss it is e^margin: see `_divided`."""
+    """Return −ℓ'(margin), or for the logistic loss the odds e^margin, which `_to_pull` finishes."""
     if loss == LOGISTIC or loss == EXPONENTIAL:  # noqa: SIM109 (`in` is slow to compile)
         return exp((1.0 if loss == LOGISTIC else -1.0) * margin)
     return math.nan * margin
 
 
 @inlined
-def _divided(pull_or_odds: Vector, loss: int) -> Vector:
+def _to_pull(pull_or_odds: Vector, loss: int) -> Vector:
     return 1.0 / (1.0 + pull_or_odds) if loss == LOGISTIC else pull_or_odds
 
 
 @inlined
 def pull(margin: Vector, loss: int) -> Vector:
-    """−ℓ'(margin), of a float or a vector."""
-    return _divided(_pull_or_odds(margin, loss), loss)
+    """Return −ℓ'(margin), of a float or a vector."""
+    return _to_pull(_pull_or_odds(margin, loss), loss)
 
 
 @inlined
 def value(margin: float, loss: int) -> float:
-    """ℓ(margin)."""
+    """Return ℓ(margin)."""
     if loss == LOGISTIC:
         return (0.0 if margin > 0.0 else -margin) + math.log1p(math.exp(-abs(margin)))
     if loss == EXPONENTIAL:
@@ -80,7 +82,7 @@ def value(margin: float, loss: int) -> float:
 
 @inlined
 def rise(margin: float, move: float, now: float, loss: int) -> float:
-    """ℓ(margin) − ℓ(margin − move), given the first as `now`.
+    """Return ℓ(margin) − ℓ(margin − move), given the first of these as `now`.
 
     For a small move d, ℓ(u − d) − ℓ(u) is log1p(σ(−u) expm1(d)) if logistic, where σ(−u) is
     1 − e^−ℓ(u), and ℓ(u) expm1(d) if exponential. So two close losses are never subtracted.
@@ -94,16 +96,16 @@ def rise(margin: float, move: float, now: float, loss: int) -> float:
 
 @inlined
 def weighed(number: Vector, weight: Vector) -> Vector:
-    """A weight of zero cancels even an infinite number."""
+    """Multiply `number` by `weight`, where a weight of zero cancels even an infinite number."""
     return where(weight > 0.0, number * weight, 0.0)
 
 
 @inlined
 def to_slopes(scores: Floats, labels: Floats, loss: int, classes: int | None) -> None:
-    """In place, for scores with a row for each of the `classes`, or with one row if that is None.
+    """Replace scores by slopes. They have a row for each of the `classes`, or one if that is None.
 
-    `labels` has the rows, padded to whole vectors. Short passes let the processor keep more rows
-    under way than one long pass would.
+    `labels` has a column for each row of the data, padded to whole vectors. Several short passes
+    let the processor keep more rows under way than one long pass would.
     """
     width = labels.shape[1]
     if classes is not None:
@@ -118,7 +120,7 @@ def to_slopes(scores: Floats, labels: Floats, loss: int, classes: int | None) ->
     for i in range(0, width, LANES):
         store(scores, 0, i, _pull_or_odds(load(labels, LABEL, i) * load(scores, 0, i), loss))
     for i in range(0, width, LANES):
-        pulls = weighed(_divided(load(scores, 0, i), loss), load(labels, WEIGHT, i))
+        pulls = weighed(_to_pull(load(scores, 0, i), loss), load(labels, WEIGHT, i))
         store(scores, 0, i, -1.0 * load(labels, LABEL, i) * pulls)
 
 

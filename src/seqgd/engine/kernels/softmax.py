@@ -50,7 +50,7 @@ def scores_to_slopes(scores: Floats, targets: Ints, weights: Floats, losses: Flo
 
 @reduction
 def _tile_scores(tile: NDArray[Any], W: Floats, out: Floats) -> None:
-    """out = tile Wᵀ for four rows, two classes at a time: eight sums fill the registers."""
+    """Set out = tile Wᵀ for four rows, two classes at a time, so eight sums fill the registers."""
     for c in range(0, len(W), 2):
         a, b = np.uintp(c), np.uintp(min(c + 1, len(W) - 1))
         a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = 0.0
@@ -130,10 +130,10 @@ def sparse_gradient(
     classes: int,
     losses: Floats | None,
 ) -> Floats:
-    """Do as `dense_gradient`, for CSR rows whose indices are unsigned.
+    """Return ∇L from one pass, and store each row's weighted loss unless `losses` is None.
 
-    The gradient and `Wt` are columns × classes, padded to whole vectors. Their last row is the
-    intercept's.
+    The rows are in CSR form, with unsigned indices. The gradient and `Wt` are columns × classes,
+    padded to whole vectors, and their last row is the intercept's.
     """
     gradient, bias = np.zeros(Wt.shape), len(Wt) - 1
     slopes, room = np.zeros((LANES, Wt.shape[1])), np.zeros((classes + 2, LANES))
@@ -176,7 +176,7 @@ def _cross_entropy(scores: Floats, target: int) -> float:
 def measure(
     scores: Floats, moves: Floats, targets: Ints, weights: Floats
 ) -> tuple[float, float, float, float]:
-    """The loss, its rise since the scores were `scores − moves`, the hits and the least margin.
+    """Return the fields of a `Measure`. The rise is since the scores were `scores − moves`.
 
     For small moves d, the earlier loss less this one is log1p(Σ_c p_c expm1(d_y − d_c)).
     """

@@ -6,19 +6,20 @@ from seqgd.engine.kernels.slopes import EXPONENTIAL, LOGISTIC, SERIES, exp, pull
 from seqgd.utils.arrays import Floats
 
 _Terms = tuple[bool, Floats, Floats, float]
-"""Whether the steps are free of terms and row weights; the decay, the shift, and the proximal."""
+"""This says whether the steps are free of terms and row weights, and then gives the decay, the
+shift and the strength of the proximal term."""
 
 ROOM = 3 * LANES
-"""The scratch that `steps` needs."""
+"""`steps` needs this many numbers of scratch."""
 
 _SMALL_MOVE = 2.0**-7
-"""Below this, the series for e^d may stop at d⁶: the next term is under 1e-18."""
+"""For a move d below this, the series for e^d may stop at d⁶: the next term is under 1e-18."""
 _TWO_ROW_STEPS = 64
-"""Steps after which margins are taken from the weights again, so that rounding cannot part them."""
+"""After this many steps the margins are taken from the weights again, to shed their rounding."""
 
 
 def fits(rows: int, columns: int, loss: int) -> bool:
-    """Whether these loops know the loss, and are the faster."""
+    """Say whether these loops know the loss, and are faster than vectors on a task this size."""
     few = rows == 2 or (rows <= LANES and rows * columns <= 20)
     return few and loss in (LOGISTIC, EXPONENTIAL)
 
@@ -44,7 +45,7 @@ def steps(
 
 @inlined
 def _moved_pull(margin: float, power: float, d: float, loss: int) -> float:
-    """The pull at a margin u + s·d, given `power` e^(s·u). s is 1 if logistic, and −1 if not.
+    """Return the pull at a margin u + s·d, given `power` e^(s·u). s is 1 if logistic, or else −1.
 
     In a tiny task each step waits for the last one's exp. Late in a run the move d is small, and
     a short series gives e^d to the last digit.
@@ -61,7 +62,7 @@ def _moved_pull(margin: float, power: float, d: float, loss: int) -> float:
 def _two_row_steps(
     Zt: Floats, w: Floats, delta: Floats, count: int, loss: int, step_size: float
 ) -> None:
-    """Plain steps on two rows, whose margins and Gram matrix stay in registers."""
+    """Take plain steps on two rows, whose margins and Gram matrix stay in registers."""
     sign = 1.0 if loss == LOGISTIC else -1.0
     for done in range(0, count, _TWO_ROW_STEPS):
         u0 = u1 = d0 = d1 = g00 = g01 = g11 = 0.0
@@ -91,7 +92,7 @@ def _few_row_steps(
     terms: _Terms,
     room: Floats,
 ) -> None:
-    """Scalar loops: with so few rows, entering a vector loop costs more than it saves."""
+    """Step in scalar loops, since on so few rows a vector loop costs more than it saves."""
     plain, decay, shift, proximal = terms
     sign = 1.0 if loss == LOGISTIC else -1.0
     for i in range(rows):

@@ -23,7 +23,7 @@ from seqgd.engine.kernels.layout import LANES
 Vector: TypeAlias = Any
 
 _intrinsic = cast("Callable[[Callable[..., Any]], Callable[..., Any]]", intrinsic)
-"""Given its arguments' types, such a function returns its signature and what emits its code."""
+"""An intrinsic takes its arguments' types, and returns its signature and what emits its code."""
 
 
 class _VectorType(types.Type):
@@ -87,7 +87,7 @@ def _is_table(array: Any) -> bool:
 
 @_intrinsic
 def load(_: Any, array: Any, row: Any, column: Any) -> Any:
-    """array[row, column : column + LANES]. No bound is checked."""
+    """Return array[row, column : column + LANES]. No bound is checked."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.load(_address(context, builder, signature, values), align=8)
@@ -97,7 +97,7 @@ def load(_: Any, array: Any, row: Any, column: Any) -> Any:
 
 @_intrinsic
 def store(_: Any, array: Any, row: Any, column: Any, value: Any) -> Any:
-    """array[row, column : column + LANES] = value. No bound is checked."""
+    """Set array[row, column : column + LANES] = value. No bound is checked."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         address = _address(context, builder, signature, values)
@@ -108,7 +108,7 @@ def store(_: Any, array: Any, row: Any, column: Any, value: Any) -> Any:
 
 @_intrinsic
 def table_in(_: Any, array: Any, first: Any, rows: Any, columns: Any) -> Any:
-    """array.ravel()[first:][: rows * columns].reshape(rows, columns), but far sooner compiled."""
+    """View the entries from `first` on as rows × columns. It compiles far sooner than `reshape`."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         view, (first, rows, columns) = (
@@ -127,13 +127,13 @@ def table_in(_: Any, array: Any, first: Any, rows: Any, columns: Any) -> Any:
 
 @_intrinsic
 def zeros(_: Any) -> Any:
-    """A vector of them."""
+    """Return a vector of zeros."""
     return _VECTOR(), lambda *_: _DOUBLES(None)
 
 
 @_intrinsic
 def total(_: Any, vector: Any) -> Any:
-    """The sum of the entries, by adding halves."""
+    """Return the sum of a vector's entries, by adding its halves again and again."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         value = values[0]
@@ -147,7 +147,7 @@ def total(_: Any, vector: Any) -> Any:
 
 @_intrinsic
 def where(_: Any, condition: Any, then: Any, otherwise: Any) -> Any:
-    """As NumPy's, for a comparison of vectors or of floats."""
+    """Choose entry by entry, as `np.where` does, after a comparison of vectors or of floats."""
     wide = condition == _MASK
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -159,7 +159,7 @@ def where(_: Any, condition: Any, then: Any, otherwise: Any) -> Any:
 
 @_intrinsic
 def low_bits_as_exponent(_: Any, number: Any) -> Any:
-    """The float, or the vector, whose exponent field is the lowest bits of `number`."""
+    """Return the float, or the vector, whose exponent field is the lowest bits of `number`."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         kind = ir.VectorType(ir.IntType(64), LANES) if number == _VECTOR else ir.IntType(64)

@@ -13,15 +13,16 @@ Sums: TypeAlias = tuple[Floats, ...]
 
 
 class Measure(NamedTuple):
-    """A task at weights w, reached by a displacement δ. The l2 penalty is no part of it."""
+    """How a task fares at weights w, reached by a displacement δ. It leaves out the l2 penalty."""
 
     loss: float
     rise: float
-    """L(w) − L(w − δ), computed without cancellation."""
+    """This is L(w) − L(w − δ), computed without cancellation."""
     correct: float
-    """The mass of the rows that are classified correctly."""
+    """This is the mass of the rows that are classified correctly."""
     margin: float
-    """The least among rows that count: y x·w, or the true class's score less the best other's."""
+    """This is the least margin of any row that counts. A row's margin is y x·w, or with several
+    classes its true class's score less the best other score."""
 
     def accuracy(self, mass: float) -> float:
         """Return the share of `mass` that is correct, which is exactly 1 if every row is."""
@@ -29,7 +30,7 @@ class Measure(NamedTuple):
 
     @classmethod
     def merged(cls, parts: Iterable[tuple[float, float, float, float]]) -> "Measure":
-        """Of the rows of all the parts, added in their order."""
+        """Return the measure of the rows of all the parts together, added in their order."""
         losses, rises, correct, margins = zip(*parts, strict=True)
         return cls(sum(losses), sum(rises), sum(correct), min(margins))
 
@@ -46,11 +47,11 @@ class GradientTerms(NamedTuple):
 
     @property
     def absent(self) -> bool:
-        """Whether nothing is added, as in the paper's algorithm."""
+        """This is true if nothing is added, as in the paper's algorithm."""
         return self.decay is None and self.shift is None and not self.proximal
 
     def add_to(self, gradient: Floats, at: Floats, delta: Floats) -> Floats:
-        """In place, where the weights are `at`, and have moved by `delta` in this stage."""
+        """Add the terms to `gradient` in place, `at` weights that this stage moved by `delta`."""
         if self.decay is not None:
             gradient += self.decay * at
         if self.shift is not None:
@@ -66,36 +67,36 @@ class Objective(ABC):
     _at_zero: Measure | None = None
     rows: int
     mass: float
-    """What the rows count for: their number, or the sum of their weights."""
+    """The mass is the sum of the rows' weights, or their number if they have none."""
 
     @abstractmethod
     def gradient(self, w: Floats) -> Floats:
-        """∇L(w), as a new array."""
+        """Return ∇L(w), as a new array."""
 
     @abstractmethod
     def measure(self, w: Floats, delta: Floats | None = None) -> Measure:
-        """The loss and accuracy at w, and how far the displacement `delta` has raised the loss."""
+        """Measure the loss and accuracy at w, and how far the move `delta` has raised the loss."""
 
     @abstractmethod
     def sigma_max(self) -> float:
-        """The largest singular value of the rows, with the intercept's column, times √weight."""
+        """Return the largest singular value of the rows, each with its intercept, times √weight."""
 
     @abstractmethod
     def summed(self, function: Callable[..., Sums], *arguments: Any) -> Sums:
-        """`function(piece, *arguments)`, added over the `LocalObjective`s that hold the rows.
+        """Add up `function(piece, *arguments)` over the `LocalObjective`s that hold the rows.
 
         This is how a solver gets any other sum over the rows, such as the Hessian. The function
         may be sent to another process, so it must be at the top level of its module.
         """
 
     def measure_at_zero(self, shape: tuple[int, ...]) -> Measure:
-        """Where most runs start. It is remembered, since a sweep's cells share their objectives."""
+        """Measure the task at w = 0, only once, since the cells of a sweep share their tasks."""
         if self._at_zero is None:
             self._at_zero = self.measure(np.zeros(shape))
         return self._at_zero
 
     def descend(self, w: Floats, step_size: float, steps: int, terms: GradientTerms) -> Floats:
-        """The displacement δ of `steps` steps along ∇L and the `terms`.
+        """Return the displacement δ of `steps` steps along ∇L and the `terms`.
 
         δ is summed apart from w, so it keeps its digits even when it is too small to change w.
         """
@@ -113,22 +114,22 @@ class FusedStage(ABC):
     """A faster way to `descend` on one task than a call of `gradient` for each step."""
 
     def carries(self, terms: GradientTerms) -> bool:
-        """Whether it can take these terms."""
+        """Say whether `descend` can take these terms."""
         return True
 
     @abstractmethod
     def descend(self, w: Floats, step_size: float, steps: int, terms: GradientTerms) -> Floats:
-        """As `Objective.descend`."""
+        """Return the displacement δ of `steps` steps along ∇L and the `terms`."""
 
     @abstractmethod
     def scores(self, w: Floats) -> Floats:
-        """X wᵀ with the intercept, rows × outputs."""
+        """Return the scores X wᵀ, with the intercept, as rows × outputs."""
 
 
 Objectives: TypeAlias = Sequence[Objective] | Mapping[int, Objective]
-"""By the number of their task. A mapping serves where only the visited tasks are at hand."""
+"""Objectives are indexed by their task's number. A mapping serves if only some are at hand."""
 
 
 def added(parts: Iterable[Sums]) -> Sums:
-    """Entry by entry, in the order of the parts."""
+    """Add tuples of arrays entry by entry, in the order of the parts."""
     return reduce(lambda total, part: tuple(map(np.add, total, part)), parts)

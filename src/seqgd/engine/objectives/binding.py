@@ -1,4 +1,4 @@
-"""Turns a user's rows into the objectives that the loop trains on.
+"""How a user's rows become the objectives that the loop trains on.
 
 The compiled objectives are imported only when a task needs them, because Numba is slow to import.
 """

@@ -7,13 +7,13 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from seqgd.engine.kernels import binary, gram, logistic, softmax
+from seqgd.engine.kernels import binary, gram, hits, logistic, softmax
 from seqgd.engine.kernels.layout import LANES, aligned_zeros, padded, read_only
 from seqgd.engine.kernels.slopes import LOGISTIC
 from seqgd.engine.objectives.base import Measure, Sums, added
 from seqgd.engine.objectives.local import LocalObjective, TwoClassObjective, is_small
 from seqgd.utils.arrays import Floats, Ints, Matrix
-from seqgd.utils.blocks import products, weighted_sums
+from seqgd.utils.blocks import products, row_blocks, weighted_sums
 from seqgd.utils.threads import map_blocks
 
 _FUSED_WEIGHTS = 1 << 16
@@ -41,6 +41,20 @@ class CompiledObjective(LocalObjective):
         if self.dense and self._narrow:
             return self._dense_gram(np.sqrt(self.counts()), w[0])
         return super().hessian(w)
+
+    def hits(self, models: Floats) -> Sums:
+        width = self.X.shape[1]
+        Wt = aligned_zeros(width + 1, self.outputs * LANES)
+        Wt[: models.shape[2]] = models.T.reshape(models.shape[2], -1)
+
+        def of_block(b: slice) -> Sums:
+            out = np.empty((2, LANES))
+            starts = width * np.arange(b.start, b.stop + 1)
+            rows = (self.X.reshape(-1), None, starts) if self.dense else self._csr(b)
+            hits.count(*rows, self.targets[b], self._weights[b], Wt, out)
+            return tuple(out)
+
+        return added(map_blocks(of_block, row_blocks(self.X, 2 * self.outputs)))
 
     @property
     def _narrow(self) -> bool:

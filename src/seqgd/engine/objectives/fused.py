@@ -12,28 +12,28 @@ from seqgd.utils.arrays import Floats
 from seqgd.utils.blocks import products
 
 _PACKED_TASK = 1 << 17
-"""Entries of one task up to which Python's cost for a step shows beside the arithmetic."""
+"""Up to this many entries in a task, Python's cost for a step shows beside the arithmetic."""
 _PACKED_TOTAL = 1 << 20
-"""Entries of all tasks up to which a second copy of them goes unnoticed."""
+"""Up to this many entries in all tasks, a second copy of them goes unnoticed."""
 _STAGE_IN_PYTHON = 3 << 17
-"""Multiplications that take as long as the Python around one stage."""
+"""This many multiplications take as long as the Python around one stage."""
 _WIDE = 1 << 14
-"""Columns from which weights read at random miss the cache."""
+"""From this many columns on, weights that are read at random miss the cache."""
 _MAX_COLUMN_ROWS = 1 << 16
-"""Rows up to which margins read at random stay in the cache."""
+"""Up to this many rows, margins that are read at random stay in the cache."""
 _CALL_WORK = 1 << 27
-"""Multiplications in one compiled call, which Ctrl-C has to wait for: about 0.1 s."""
+"""A compiled call makes at most this many multiplications, since Ctrl-C has to wait for it."""
 
 _COVERED = (
     *("classes", "loss", "weights", "l2", "correct_drift", "proximal"),
     *("schedule", "steps", "order", "adaptive"),
 )
-"""The variations of a plan that every kernel carries."""
+"""Every kernel carries these variations of a plan."""
 _PACKED_SOLVERS = ("gd", "momentum", "adam", "normalized")
 
 
 def choose_kernel(plan: Plan, dense: bool) -> str:
-    """From shapes and settings alone, never from the horizon, the recording or the machine."""
+    """Choose by shapes and settings alone, never by the horizon, the recording or the machine."""
     outputs, columns = plan.shape
     shapes = [(rows, columns) for rows in plan.rows]
     compiled = plan.loss_function.kernel_code is not None and plan.solver in _PACKED_SOLVERS
@@ -49,7 +49,7 @@ def choose_kernel(plan: Plan, dense: bool) -> str:
 
 
 def dense_kernel(shapes: Sequence[tuple[int, int]], steps: int, outputs: int = 1) -> str:
-    """The fastest of packed, gram and general for dense tasks of these shapes."""
+    """Name the fastest of the packed, gram and general kernels for dense tasks of these shapes."""
     rows, columns = max(shapes)
     saved = outputs * padded(rows) * (steps * (2 * columns - rows) - 4 * columns)
     if _can_pack(shapes):
@@ -65,14 +65,14 @@ def _can_pack(shapes: Sequence[tuple[int, int]]) -> bool:
 
 
 def steps_in_a_call(multiplications: int) -> int:
-    """The most steps, of this cost each, that Ctrl-C may have to wait for."""
+    """Return how many steps, each of this many `multiplications`, one compiled call may take."""
     return max(1, _CALL_WORK // (multiplications + 128))
 
 
 def pieces(steps: int, multiplications: int) -> list[int]:
-    """`steps`, cut into calls short enough to interrupt. The cuts depend on the shape alone."""
+    """Cut `steps` into calls short enough to interrupt. The cuts depend on the shape alone."""
     most = steps_in_a_call(multiplications)
-    return [most] * (steps // most) + [steps % most] * (steps % most > 0)
+    return [min(most, steps - done) for done in range(0, steps, most)]
 
 
 class TaskStage(FusedStage):
@@ -88,7 +88,7 @@ class TaskStage(FusedStage):
         return products(self.X, w)
 
     def labels(self, width: int) -> Floats:
-        """As `to_slopes` takes them, padded to `width` with rows of weight zero."""
+        """Return the labels and weights for `to_slopes`, padded to `width` with weights of zero."""
         labels = np.zeros((2, width))
         labels[LABEL, : self.rows] = 2 * self.targets - 1 if self.outputs == 1 else self.targets
         labels[WEIGHT, : self.rows] = 1.0 if self.row_weights is None else self.row_weights

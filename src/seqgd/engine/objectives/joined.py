@@ -1,4 +1,4 @@
-"""Several tasks in this process, as one."""
+"""Several tasks of this process, joined into one objective."""
 
 import math
 from collections.abc import Callable, Sequence

@@ -1,4 +1,7 @@
-"""Tasks whose rows are in this process, dense or sparse. The rows are never copied."""
+"""Tasks whose rows are in this process, dense or sparse, and their sums in NumPy.
+
+`compiled` replaces these sums by kernels. Neither module copies the rows.
+"""
 
 from collections.abc import Callable
 from copy import copy
@@ -7,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from seqgd.engine.kernels.layout import read_only
+from seqgd.engine.kernels.layout import LANES, read_only
 from seqgd.engine.losses import LossFunction
 from seqgd.engine.objectives.base import FusedStage, GradientTerms, Measure, Objective, Sums
 from seqgd.errors import InputError
@@ -25,10 +28,10 @@ def is_small(X: Matrix, outputs: int) -> bool:
 
 
 class LocalObjective(Objective):
-    """Rows cut into fixed blocks, whose gradients threads compute and the caller adds in order.
+    """A task's rows, cut into fixed blocks. Threads sum the blocks, which are then added in order.
 
-    `targets` are the rows' classes, numbered from 0. `row_weights` is None if all count once.
-    `fused` takes whole stages faster, if the plan's kernel has a way to.
+    `targets` are the rows' classes, numbered from 0. `row_weights` is None if every row counts
+    once. `fused` takes a whole stage at once, if the plan's kernel has a way to do that.
     """
 
     def __init__(
@@ -55,7 +58,7 @@ class LocalObjective(Objective):
             return self.fused.descend(w, step_size, steps, terms)
 
     def batch(self, rows: Ints) -> Self:
-        """A copy of these `rows`, weighted so that its gradient estimates the whole task's."""
+        """Copy these `rows`, weighted so that their gradient estimates the whole task's."""
         weights = np.ones(len(rows)) if self.row_weights is None else self.row_weights[rows]
         return self.with_rows(self.X[rows], self.targets[rows], weights * (self.rows / len(rows)))
 
@@ -86,13 +89,20 @@ class LocalObjective(Objective):
         root = np.exp(-np.abs(self.scores(w)[0]) / 2)
         return self.gram(np.sqrt(self.counts()) * root / (1 + root**2))
 
+    def hits(self, models: Floats) -> Sums:
+        """Return the mass of the rows that each of `LANES` models gets right, and of the others."""
+        scores = self.scores(models.reshape(-1, models.shape[2])).reshape(LANES, self.outputs, -1)
+        predicted = scores[:, 0] >= 0 if self.outputs == 1 else scores.argmax(axis=1)
+        is_right = predicted == self.targets
+        return is_right @ self.counts(), ~is_right @ self.counts()
+
     def sigma_max(self) -> float:
         if self._sigma is None:
             self._sigma = largest_singular_value(self.X, self.intercept, self.row_weights)
         return self._sigma
 
     def normal(self, v: Floats) -> Floats:
-        """Xᵀ diag(row weights) X v, with the intercept's column."""
+        """Return Xᵀ diag(row weights) X v, with the intercept's column."""
         return normal(self.X, v, self.row_weights)
 
     def summed(self, function: Callable[..., Sums], *arguments: Any) -> Sums:
@@ -133,7 +143,7 @@ class NumpyObjective(TwoClassObjective):
         return weighted_sums(self.X, self._weighed(slopes * self.signs)[:, None], self.intercept)
 
     def measure(self, w: Floats, delta: Floats | None = None) -> Measure:
-        """Where a difference of values would cancel, the midpoint rule takes its place."""
+        """For a tiny move two losses would cancel, so the midpoint rule gives the rise instead."""
         scores = products(self.X, w)[:, 0]
         margins = scores * self.signs
         moves = 0.0 if delta is None else products(self.X, delta)[:, 0] * self.signs

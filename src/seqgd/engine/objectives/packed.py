@@ -16,13 +16,13 @@ NO_DRIFT = np.empty((0, 0)), np.empty(0)
 
 
 class Pack:
-    """The blocks of some tasks, in one array."""
+    """One array that holds a block for each of some tasks, laid out for `kernels.packed`."""
 
     def __init__(self, tasks: Sequence[TaskStage]) -> None:
         first, rows = tasks[0], [task.rows for task in tasks]
         outputs, columns = first.outputs, first.X.shape[1] + first.intercept
         # At a multiple of 128, a block's columns would evict each other from the cache.
-        widths = [padded(count) + LANES * (padded(count) % 128 == 0) for count in rows]
+        widths = [width if width % 128 else width + LANES for width in map(padded, rows)]
         starts = (columns + 2) * np.cumsum([0, *widths])
         blocks = aligned_zeros(1, starts[-1])
         for task, start, end in zip(tasks, starts, starts[1:], strict=False):
@@ -48,7 +48,10 @@ class Pack:
         optimiser: packed.Optimiser | None = None,
         begun: Floats | None = None,
     ) -> tuple[int, Floats]:
-        """`packed.stages`, and the weights after them. The first goes on from the δ `begun`."""
+        """Call `packed.stages`, and return the number of stages done and the weights after them.
+
+        If the first stage is already under way, `begun` is its displacement so far.
+        """
         state = aligned_zeros(len(packed.STATE_ROWS), padded(w.size))
         shaped = state[:, : w.size].reshape(-1, *w.shape)
         for row, values in enumerate((w, begun, terms.decay, terms.shift)):
@@ -82,7 +85,7 @@ def _fill(block: Floats, task: TaskStage) -> None:
 
 
 class PackedStage(TaskStage):
-    """One task by itself, for a caller that goes stage by stage."""
+    """A pack of one task, for a caller that takes one stage at a time."""
 
     @cached_property
     def _pack(self) -> Pack:

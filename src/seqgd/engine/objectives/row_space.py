@@ -19,23 +19,23 @@ from seqgd.utils.threads import map_blocks
 
 _ONE_PRODUCT = 1 << 20
 _COLUMN_BLOCKS = 2
-"""Each block adds a table of scores, and a handover between threads, to every step."""
+"""Columns are cut into few blocks, since each adds a table and a handover to every step."""
 
 
 class _RowSpaceStage(TaskStage):
-    """Scores and factors are outputs × padded rows."""
+    """A stage that steps on a task's scores. Scores and factors are outputs × padded rows."""
 
     @abstractmethod
     def _multiply(self, W: Floats, out: Floats) -> None:
-        """out = W Xᵀ, without the intercept."""
+        """Set out = W Xᵀ, without the intercept."""
 
     @abstractmethod
     def _steps(self, stage: row_space.Stage, steps: int, scores: Floats) -> None:
-        """`scores` is scratch, and starts as zeros."""
+        """Take `steps` steps, which update `stage`. `scores` is scratch, and starts as zeros."""
 
     @abstractmethod
     def _add_rows(self, factors: Floats, out: Floats) -> None:
-        """out += factors X, without the intercept."""
+        """Add factors X to `out`, without the intercept."""
 
     @cached_property
     def _labels(self) -> Floats:
@@ -46,7 +46,7 @@ class _RowSpaceStage(TaskStage):
         return tables.reshape(count, self.outputs, -1)
 
     def carries(self, terms: GradientTerms) -> bool:
-        """Unless the features differ in their decay, which takes δ out of the rows' span."""
+        """All features must have the same decay, or else δ would leave the span of the rows."""
         decay = terms.decay
         return decay is None or bool((decay[: self.X.shape[1]] == decay[0]).all())
 
@@ -79,7 +79,7 @@ class _RowSpaceStage(TaskStage):
 
 
 class GramStage(_RowSpaceStage):
-    """Dense rows, with their Gram matrix."""
+    """A stage on dense rows, which steps through their Gram matrix."""
 
     @cached_property
     def _gram(self) -> Floats:
@@ -90,7 +90,7 @@ class GramStage(_RowSpaceStage):
 
     @cached_property
     def _is_small(self) -> bool:
-        """Whether one call of BLAS beats sharing the rows between threads."""
+        """This is true if one call of BLAS beats sharing the rows between threads."""
         return bool(self.X.dtype == np.float64 and self.X.size <= _ONE_PRODUCT)
 
     def _multiply(self, W: Floats, out: Floats) -> None:
@@ -116,11 +116,11 @@ class GramStage(_RowSpaceStage):
 
 
 class ColumnStage(_RowSpaceStage):
-    """Wide sparse rows, with a pass over the columns for each product with the Gram matrix."""
+    """A stage on wide sparse rows, where a product with the Gram matrix is a pass over columns."""
 
     @cached_property
     def _shares(self) -> list[by_column.Columns]:
-        """A copy of the columns in use, cut into a share for each thread."""
+        """The columns in use are copied, and cut into a share for each thread."""
         X = self.X
         counts = np.bincount(X.indices, minlength=X.shape[1])
         shares = len(blocks.row_blocks(X.T, most=_COLUMN_BLOCKS))
@@ -131,7 +131,7 @@ class ColumnStage(_RowSpaceStage):
         )
 
     def scores(self, w: Floats) -> Floats:
-        """Row by row, every entry would fetch its weights from far out of the cache."""
+        """Go column by column, since row by row every entry's weights would miss the cache."""
         table = self._tables(1)[0]
         self._multiply(w, table)
         if self.intercept:
@@ -142,7 +142,7 @@ class ColumnStage(_RowSpaceStage):
         return by_column.room(self.outputs, padded(self.rows))
 
     def _summing(self, product: Callable[..., None], out: Floats) -> Callable[[Floats], None]:
-        """A function that sets `out` to the sum of `product` over the shares."""
+        """Return a function that sets `out` to the sum of `product` over the shares."""
         others = [self._tables(1)[0] for _ in self._shares[1:]]
         work = [
             (share, self._room(), part)
