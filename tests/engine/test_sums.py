@@ -20,7 +20,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 SHAPES = {
     "narrow": (45, 3, 1.0, np.asarray),
-    "many parts": (12_003, 13, 1.0, np.asarray),
+    "many parts": (41_003, 13, 1.0, np.asarray),
     "wide": (70, 260, 1.0, np.asarray),
     "sparse": (203, 31, 0.04, sparse.csr_array),
     "full and sparse": (203, 15, 0.6, sparse.csr_array),
@@ -132,7 +132,7 @@ def test_a_long_sum_of_equal_losses_is_exact_enough_for_the_line_search():
     [(2, 1, np.asarray), (3, 1, np.asarray), (2, 0.2, sparse.csr_array)],
 )
 def test_neither_threads_nor_recording_change_a_large_run(monkeypatch, classes, density, form):
-    X, y = problem(1, classes, rows=24_000, columns=24)
+    X, y = problem(1, classes, rows=36_000, columns=40)
     X *= np.random.default_rng(0).random(X.shape) < density
     tasks, runs = seqgd.Tasks.split(form(X), y, by=np.arange(len(y)) % 2), []
     for threads, record in [("1", "log"), ("3", "log"), ("2", "last")]:

@@ -55,7 +55,8 @@ def count(
     """
     right = wrong = zeros()
     for i in range(len(targets)):
-        first, last = np.intp(starts[i]), np.intp(starts[i + 1])
+        first: Any = np.intp(starts[i])
+        last: Any = np.intp(starts[i + 1])
         best, predicted = _scores(values, indices, first, last, Wt, 0), zeros()
         if Wt.shape[1] == LANES:
             predicted = where(best < 0.0, 0.0, 1.0)

@@ -25,7 +25,7 @@ def _is_known(option: str) -> bool:
 def _compiler(**chosen: Any) -> Callable[[_Function], _Function]:
     # Without its runtime (`_nrt`) a kernel cannot allocate, but it has no references to count.
     common = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
-    options = {
+    options: dict[str, Any] = {
         name: value
         for name, value in (common | chosen).items()
         if name not in _PRIVATE_OPTIONS or _is_known(name)

@@ -49,9 +49,12 @@ class CompiledObjective(LocalObjective):
 
         def of_block(b: slice) -> Sums:
             out = np.empty((2, LANES))
-            starts = width * np.arange(b.start, b.stop + 1)
-            rows = (self.X.reshape(-1), None, starts) if self.dense else self._csr(b)
-            hits.count(*rows, self.targets[b], self._weights[b], Wt, out)
+            targets, weights = self.targets[b], self._weights[b]
+            if self.dense:
+                starts = width * np.arange(b.start, b.stop + 1)
+                hits.count(self.X.reshape(-1), None, starts, targets, weights, Wt, out)
+            else:
+                hits.count(*self._csr(b), targets, weights, Wt, out)
             return tuple(out)
 
         return added(map_blocks(of_block, row_blocks(self.X, 2 * self.outputs)))

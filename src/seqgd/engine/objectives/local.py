@@ -18,12 +18,12 @@ from seqgd.utils.arrays import Floats, Ints, Matrix
 from seqgd.utils.blocks import product_work, products, row_blocks, scaled_gram, weighted_sums
 from seqgd.utils.spectrum import largest_singular_value, normal
 
-_SMALL_WORK = 1 << 17
+_SMALL_WORK = 1 << 19
 """A task is small if its scores take fewer multiplications than this."""
 
 
 def is_small(X: Matrix, outputs: int) -> bool:
-    """Say whether a few dozen passes over these rows take far less time than loading Numba."""
+    """Say whether a few dozen passes over these rows take less time than loading Numba does."""
     return product_work(X, outputs) < _SMALL_WORK
 
 

@@ -152,8 +152,9 @@ def _over_parts(
             return added(map(of_range, chunks(X, block, at_least=height)))
         return of_range(block)
 
+    blocks = row_blocks(X, max(work, 1), most=min(8, piece.rows // PRODUCT_ROWS))
     with serial_blas(), np.errstate(over="ignore", invalid="ignore"):
-        return added(map_blocks(of_block, row_blocks(X, max(work, 1), most=8)))
+        return added(map_blocks(of_block, blocks))
 
 
 def _centred(X: Matrix, centre: Floats) -> Matrix:
