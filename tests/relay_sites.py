@@ -85,6 +85,22 @@ def edit_header(path, change):
         np.savez(file, **arrays | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)})
 
 
+def spoil_header(path, random):
+    """Replace one value in the file's header, chosen at random, with one that makes no sense."""
+
+    def places(node):
+        for key in node if isinstance(node, dict) else range(len(node)):
+            yield node, key
+            if isinstance(node[key], dict | list):
+                yield from places(node[key])
+
+    def spoil(header):
+        node, key = (found := list(places(header)))[random.integers(len(found))]
+        node[key] = [None, -1, 0, 7, 10**30, 1e308, "", "x", [], {}][random.integers(10)]
+
+    edit_header(path, spoil)
+
+
 def started(frames, reading=None, out="m.npz", **settings):
     """Write and survey the sites, and start a relay of them."""
     for file in write(frames):

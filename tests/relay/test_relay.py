@@ -14,6 +14,7 @@ from relay_sites import (
     begin,
     edit_header,
     messy_tables,
+    spoil_header,
     tables,
     write,
     write_svmlight,
@@ -328,23 +329,13 @@ def test_damaged_and_newer_files(cli, name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["north.csv.survey", "relay.npz"])
 def test_no_value_in_a_header_gives_a_traceback(cli, name):
-    def places(node):
-        for key in node if isinstance(node, dict) else range(len(node)):
-            yield node, key
-            if isinstance(node[key], dict | list):
-                yield from places(node[key])
-
-    def spoil(header):
-        node, key = (found := list(places(header)))[random.integers(len(found))]
-        node[key] = [None, -1, 0, 7, 10**30, 1e308, "", "x", [], {}][random.integers(10)]
-
     begin(cli, write(messy_tables()), "--categorical colour --missing mean")
     start = ["start", "copy", "west.csv.survey", "--out", "new", "--overwrite"]
     command = ["relay", *(["visit", "copy", "north.csv"] if name == "relay.npz" else start)]
     random, statuses = np.random.default_rng(0), set()
     for _ in range(60):
         shutil.copy(name, "copy")
-        edit_header("copy", spoil)
+        spoil_header("copy", random)
         statuses.add(cli(*command, status=None).exit_code)
     assert {2} <= statuses <= {0, 1, 2}
 

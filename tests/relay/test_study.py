@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 import pytest
 import statsmodels.api as sm
-from relay_sites import edit_header, merged_round, rounds_to_the_end, started, visited_copy
+from relay_sites import merged_round, rounds_to_the_end, spoil_header, started, visited_copy
 
 import seqgd
 from seqgd import InputError, relay
@@ -265,21 +265,11 @@ def test_what_a_formula_does_not_combine_with_is_refused():
 
 @pytest.mark.slow
 def test_no_value_in_a_studys_header_gives_a_traceback(cli):
-    def places(node):
-        for key in node if isinstance(node, dict) else range(len(node)):
-            yield node, key
-            if isinstance(node[key], dict | list):
-                yield from places(node[key])
-
-    def spoil(header):
-        node, key = (found := list(places(header)))[random.integers(len(found))]
-        node[key] = [None, -1, 0, 7, 10**30, 1e308, "", "x", [], {}][random.integers(10)]
-
     started(clinics(19), READING, formula=["y ~ g + site", "y ~ x:z"])
     merged_round("pq")
     random, statuses = np.random.default_rng(0), set()
     for _ in range(12):
-        edit_header(shutil.copy("m.npz", "copy"), spoil)
+        spoil_header(shutil.copy("m.npz", "copy"), random)
         for command in (
             ["merge", "copy", "--out", "new", "--overwrite"],
             ["visit", "copy", "r.csv"],

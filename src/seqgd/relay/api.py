@@ -81,8 +81,9 @@ def start(
     from seqgd.relay.surveys import Survey
 
     target, formulas = as_path(out), _formulas(formula)
-    implied = {"solver": "newton", "intercept": True} if formulas else {}
-    chosen = Settings(**implied | known_options(settings, OPTIONS, "start"))
+    if formulas:
+        settings = {"solver": "newton", "intercept": True} | settings
+    chosen = Settings(**known_options(settings, OPTIONS, "start"))
     levels = ReadOptions(reference=reference).reference  # type: ignore[arg-type]
     relay_file.require_replaceable(target, overwrite)
     relay, advice = start_relay(list(map(Survey.load, _paths(surveys))), chosen, levels, formulas)
@@ -275,7 +276,8 @@ def _paths(paths: Iterable[PathLike] | PathLike) -> list[Path]:
 def _formulas(formula: str | Iterable[str] | None) -> list[str]:
     if formula is None:
         return []
-    formulas = list(formula) if isinstance(formula, Iterable) else [formula]
-    if not formulas:
+    if isinstance(formula, str) or not isinstance(formula, Iterable):
+        return [formula]  # The parser refuses whatever is not text.
+    if not (formulas := list(formula)):
         raise InputError("`formula` is empty. Give a formula such as 'y ~ age + sex', or None.")
-    return [formula] if isinstance(formula, str) else formulas
+    return formulas

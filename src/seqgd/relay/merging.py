@@ -10,6 +10,7 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -41,21 +42,21 @@ def merge_copies(paths: Sequence[Path]) -> RelayFile:
         first = _load(paths[0])
         most_visits = _most_visits(paths)
         models = [_MergedModel(it, most_visits[number]) for number, it in enumerate(first.models)]
-        newest, oldest = list(first.sites), [site.visits for site in first.sites]
+        newest, fewest_visits = list(first.sites), [site.visits for site in first.sites]
         fills = first.fills
-        for number, path in enumerate(paths):
-            copy = _load(path) if number else first
+        for path, copy in zip(paths, chain([first], map(_load, paths[1:])), strict=True):
             _require_same_relay(first, copy, f"{paths[0]} and {path}")
             for merged, model in zip(models, copy.models, strict=True):
                 merged.add(model, copy.sites, path)
             newest = list(map(_newer, newest, copy.sites))
-            oldest = [min(least, it.visits) for least, it in zip(oldest, copy.sites, strict=True)]
-            fills = fills or copy.fills  # An earlier release drops them from a copy that it visits.
+            fewest_visits = list(map(min, fewest_visits, (site.visits for site in copy.sites)))
+            if fills is None:  # An earlier release drops them from a copy that it visits.
+                fills = copy.fills
         visits = [site.visits for site in newest]
         # The visits that some copy lacks were made at the same time, so all count as the latest.
         sites = tuple(
             replace(site, last_visit=sum(visits)) if site.visits > least else site
-            for site, least in zip(newest, oldest, strict=True)
+            for site, least in zip(newest, fewest_visits, strict=True)
         )
         return RelayFile(tuple(merged.result(visits) for merged in models), sites, fills)
 

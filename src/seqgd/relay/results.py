@@ -115,7 +115,7 @@ def of_status(relay: RelayFile, *, merged: bool = False) -> Result:
         parts.append(models_table(models))
     notes: dict[str, list[int]] = {}
     for index, (model, (_, own_notes)) in enumerate(zip(relay.models, found, strict=True)):
-        if model.state.stage and models[index]["coefficients"]:
+        if model.state.stage > 0 and models[index]["coefficients"]:
             parts += _text_of_model(model, models[index], index + 1)
             said = caveats(model.plan, progress.diagnoses[index])  # `progress.notes` has these.
             for note in (note for note in own_notes if note not in said):
@@ -131,7 +131,7 @@ def _statistics(
     """Return one entry of a status's `models`, and the notes on its coefficients."""
     plan, diagnosis = relay.models[index].plan, progress.diagnoses[index]
     formula, size = plan.encoding.formula, math.prod(plan.shape)
-    entry = {
+    entry: dict[str, Any] = {
         "formula": None if formula is None else formula.text,
         "converged": diagnosis.converged,
         "error_bound": diagnosis.error_bound,
@@ -143,7 +143,7 @@ def _statistics(
         "term_tests": {},
         "likelihood_ratio": None,
     }
-    if index and is_nested(relay.models[index - 1].plan.encoding, plan.encoding):
+    if index > 0 and is_nested(relay.models[index - 1].plan.encoding, plan.encoding):
         entry["likelihood_ratio"] = likelihood_ratio(progress.diagnoses[index - 1], diagnosis)
     if size > _MAX_LISTED_WEIGHTS:
         return entry, ()
@@ -157,11 +157,13 @@ def _statistics(
     return entry, table.notes
 
 
-def _text_of_model(model: RelayModel, entry: dict[str, Any], number: int) -> list[str | TextTable]:
+def _text_of_model(
+    model: RelayModel, entry: dict[str, Any], position: int
+) -> list[str | TextTable]:
     encoding = model.plan.encoding
     parts: list[str | TextTable] = []
     if entry["formula"] is not None:
-        parts.append(f"Model {number}: {entry['formula']}")
+        parts.append(f"Model {position}: {entry['formula']}")
     parts.append(coefficient_table(entry["coefficients"], _MAX_PRINTED_TERMS, encoding))
     # The test of a term with one coefficient is the one in the table above.
     joint = {term: test for term, test in entry["term_tests"].items() if test and test["df"] > 1}
