@@ -59,7 +59,7 @@ def test_the_page_and_the_table_are_written_and_are_safe_from_the_data(cli):
     text = cli("relay", "describe", "north.survey", "--out", "out").stdout
     with Path("out/table1.csv").open(encoding="utf-8-sig", newline="") as file:
         header, sizes, age, *_ = csv.reader(file)
-    assert header == ["Characteristic", "All", "north", "died = 0", "died = 1"]
+    assert header == ["Characteristic", "All", "north", "died is 0", "died is 1"]
     assert sizes[:2] == ["Rows", "120"]
     assert age[:2] == [
         "'=1+1, mean (SD)",

@@ -17,6 +17,8 @@ from seqgd.relay.isolation import isolated_rows, rare_values
 pytestmark = pytest.mark.usefixtures("cli")
 
 SITES = ("north", "south")
+LONG = "age" + " + 0 * height" * 6
+"""Terms that begin with this have names that a message cuts to the same text."""
 
 
 def nearly_twins(seed):
@@ -123,13 +125,17 @@ def test_without_cross_products_gd_keeps_its_scaling_and_takes_a_safe_step(class
         (["died ~ rcs(age, [40, 88, 89]) + I(age > 88):height"], ["'I(age > 88):height'"]),
         (["died ~ I(age > 60)", "died ~ I(age > 61)"], ["'I(age > 60)'", "'I(age > 61)'"]),
         (["died ~ I(height > 195):pressure"], ["a filled gap in the term", "sets 1 row apart"]),
+        ([f"died ~ I({LONG} > 60) + I({LONG} > 88)"], ["same value in all but 2 rows"]),
+        (["died ~ age + I(smoker * (age != 61))"], ["'smoker' in the survey", "1 row"]),
         (["died ~ smoker * I(age > 50)"], ["together single out 2 rows"]),
     ],
 )
 def test_a_visit_is_refused_with_the_term_and_what_the_coordinator_can_change(formula, named):
     frame = changed(patients(0), pl.col("age").is_in([61, 89]), age=70)
     frame = changed(frame, pl.col("age") <= 50, smoker=1)
-    frame = changed(changed(changed(frame, [0, 1], age=89), [2], age=61), [3, 4], age=40, smoker=0)
+    frame = changed(
+        changed(changed(frame, [0, 1], age=89), [2], age=61, smoker=1), [3, 4], age=40, smoker=0
+    )
     frame = changed(changed(frame, [5, 6, 7, 8], pressure=None, height=160), [5], height=199)
     survey("north", frame, min_count=3)
     start(["north"], formula=formula)
@@ -225,6 +231,7 @@ def test_an_update_is_understood_in_the_solvers_own_basis_and_without_a_level_of
     assert relay.visit("relay.npz", "north.csv", update=True).rows == 240
 
 
+@pytest.mark.slow
 def test_grouping_labels_at_the_sites_gives_the_model_of_grouping_them_at_the_start(cli):
     north = changed(patients(0), [0, 1], died=2)
     south = patients(1).with_columns(pl.col("died") * 3)
@@ -240,6 +247,7 @@ def test_grouping_labels_at_the_sites_gives_the_model_of_grouping_them_at_the_st
     grouped = ["--positive", "1,2,3", "--min-count", 3, "--out", "north.survey"]
     taken = cli.json("relay", "survey", "north.csv", *reading, *grouped)
     assert sorted(taken["classes"]) == [-1, 1]
+    assert "died is 1, 2 or 3" in cli("relay", "describe", "north.survey").stdout
     for options in ({}, {"positive": 3}, {"positive": [1, 2, 3]}):
         survey("south", south, **options)
         assert start(SITES)[1] == ""

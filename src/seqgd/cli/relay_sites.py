@@ -8,7 +8,7 @@ import typer
 from seqgd import relay
 from seqgd.cli.flags import with_flags
 from seqgd.cli.guard import tell
-from seqgd.cli.options import Json, Overwrite, with_reading
+from seqgd.cli.options import Json, Overwrite, split_commas, with_reading
 from seqgd.cli.output import show
 from seqgd.data.files.options import ReadOptions
 from seqgd.relay.options import SITE_READING
@@ -46,7 +46,6 @@ def survey(
     Sums over a few rows are close to being those rows. Give --min-count, and read the survey with
     `seqgd relay describe` before it leaves.
     """
-    from seqgd.cli.options import split_commas
     from seqgd.data.labels import parse_label
 
     options = {name: getattr(reading, name) for name in SITE_READING}

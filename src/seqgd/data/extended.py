@@ -40,7 +40,7 @@ def extended_matrix(table: Table, survey: ColumnSurvey) -> Matrix:
 def extended_names(survey: ColumnSurvey) -> list[str]:
     """Return the name of each column of E, as a message shows it."""
     own = own_encoding(survey)
-    gaps = [f"a gap in {quoted(own.name(column))}" for column in np.flatnonzero(survey.gaps)]
+    gaps = [f"a gap in {quoted(own.name(at))}" for at, count in enumerate(survey.gaps) if count]
     return [*map(quoted, own.features), *gaps]
 
 

@@ -20,7 +20,7 @@ from seqgd.relay.file import RelayFile
 from seqgd.relay.options import as_path
 from seqgd.relay.pooling import PooledSurveys, disagreements, require_distinct_names, shared_labels
 from seqgd.relay.results import Result
-from seqgd.relay.site import Site
+from seqgd.relay.site import Site, in_words
 from seqgd.relay.surveys import Survey
 from seqgd.store.archive import Archive
 from seqgd.store.files import reading, write_atomically, writing
@@ -154,12 +154,13 @@ class Description:
         ]
         columns = characteristics(surveys, labels)
         found = [*_unknown(account), *_obstacles(surveys), *disagreements(surveys, None)]
-        table = _table_one(sites, columns, surveys[0].site.reading.label)
+        events = list(dict.fromkeys(it for site in sites for it in site["positive"] or ()))
+        table = _table_one(sites, columns, surveys[0].site.reading.label, events)
         # The first two columns are the titles and the totals. The sites follow, then the labels.
         by_site, by_label = range(2, 2 + len(sites)), range(2 + len(sites), len(table.header))
         sections: dict[str, Sequence[str | TextTable]] = {
             "Warnings": found,
-            "Sites": _about_sites(sites),
+            "Sites": _about_sites(sites, events),
             "Characteristics by site": _screens(table, by_site) if len(sites) > 1 else [],
             "Characteristics by outcome": [*_screens(table, by_label), _legend(surveys, table)],
             "Everything that leaves": [_contents_table(account, len(sites)), _CAUTION],
@@ -183,10 +184,11 @@ class Description:
                 columns[encoding.name(column)] = {"name": encoding.name(column), "levels": levels}
             title = "The model" if encoding.formula is None else encoding.formula.text
             models.append((title, listed(encoding.features, 100)))
-        found, about_sites = _unknown(account), _about_sites(sites)
+        found = _unknown(account)
+        events = () if plan.classes.groups is None else plan.classes.groups[1]
         sections: dict[str, Sequence[str | TextTable]] = {
             "Warnings": found,
-            "Sites": about_sites,
+            "Sites": _about_sites(sites, events),
             "Models": [
                 f"The solver is {plan.solver}, and it has had {counted(relay.visits, 'visit')}.",
                 TextTable(models, ("Model", "The terms that each site sums")),
@@ -201,7 +203,7 @@ class Description:
         }
         heading = f"A relay file of {counted(len(sites), 'site')}"
         sections = {title: parts for title, parts in sections.items() if parts}
-        return cls(heading, document, sections, _site_table(sites))
+        return cls(heading, document, sections, _site_table(sites, events))
 
 
 def _contents_of(path: Path) -> tuple[str, list[_Entry]]:
@@ -263,11 +265,11 @@ def _site(
     }
 
 
-def _site_table(sites: Sequence[_Entry]) -> TextTable:
+def _site_table(sites: Sequence[_Entry], events: Sequence[Label]) -> TextTable:
     rows = [
         (
             site["name"],
-            ", ".join(f"{label} ({count:,})" for label, count in site["labels"].items()),
+            "; ".join(f"{in_words(it, events)} ({n:,})" for it, n in site["labels"].items()),
             f"{site['rows']:,}",
             f"fewer than {site['min_count']:,}"
             if site["dropped"] is None
@@ -279,8 +281,8 @@ def _site_table(sites: Sequence[_Entry]) -> TextTable:
     return TextTable(rows, ("Site", "Labels (rows)", "Rows", "Left out", "Minimum count"), 2)
 
 
-def _about_sites(sites: Sequence[_Entry]) -> list[str | TextTable]:
-    parts: list[str | TextTable] = [_site_table(sites)]
+def _about_sites(sites: Sequence[_Entry], events: Sequence[Label]) -> list[str | TextTable]:
+    parts: list[str | TextTable] = [_site_table(sites, events)]
     readers: dict[str, list[str]] = {}
     for site in sites:
         options = site["reading"] | ({"positive": site["positive"]} if site["positive"] else {})
@@ -300,7 +302,9 @@ def _about_sites(sites: Sequence[_Entry]) -> list[str | TextTable]:
     return parts
 
 
-def _table_one(sites: Sequence[_Entry], columns: Sequence[_Entry], outcome: str) -> TextTable:
+def _table_one(
+    sites: Sequence[_Entry], columns: Sequence[_Entry], outcome: str, events: Sequence[Label]
+) -> TextTable:
     """Return a table with a column for all rows, then one for each site and each label."""
     labels = sorted_labels({label for site in sites for label in site["labels"]})
     totals = [sum(site["labels"].get(label, 0) for site in sites) for label in labels]
@@ -320,10 +324,7 @@ def _table_one(sites: Sequence[_Entry], columns: Sequence[_Entry], outcome: str)
         for title, (kind, level) in lines:
             cells = zip(entries, sizes, strict=True)
             rows.append([title, *(_cell(it, kind, level, size, whole) for it, size in cells)])
-    titles = [f"{outcome} = {label}" for label in labels]
-    if events := [it for site in sites for it in site["positive"] or ()]:
-        named = ", ".join(map(str, dict.fromkeys(events)))
-        titles = [f"{outcome} = {named}" if it == "1" else f"other {outcome}" for it in labels]
+    titles = [f"{outcome} is {in_words(label, events)}" for label in labels]
     return TextTable(rows, ("Characteristic", "All", *(it["name"] for it in sites), *titles), 1)
 
 
@@ -378,7 +379,5 @@ def _contents_table(account: Sequence[_Entry], files: int) -> TextTable:
         about = entry["about"]
         if len(entry["files"]) < files:
             about += f" This is only in {listed(entry['files'])}."
-        names = entry["keys"] + entry["arrays"]
-        name = min(names, key=len) + (", …" if len(names) > 1 else "")
-        rows.append((name, about, f"{entry['numbers']:,}" if entry["arrays"] else ""))
-    return TextTable(rows, ("Stored as", "What it is", "Numbers"), 2)
+        rows.append(("•", about, f"{entry['numbers']:,}" if entry["numbers"] else ""))
+    return TextTable(rows, ("", "What it is", "Numbers"), 2)

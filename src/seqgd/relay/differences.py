@@ -36,7 +36,7 @@ class _Difference:
     @property
     def eigenvalues(self) -> Floats:
         values = np.linalg.eigvalsh(self.matrix)
-        return values[np.abs(values) > _ROUNDING]
+        return np.asarray(values[np.abs(values) > _ROUNDING])
 
     def least_added(self) -> int:
         """Return a lower bound on the number of new or changed rows.
@@ -118,9 +118,8 @@ def set_aside(model: RelayModel, rows: Rows) -> NDArray[np.bool_]:
     groups = Groups.read(model.plan, model.state.arrays.get("groups"))
     if groups is None:
         return np.zeros(len(rows.codes), dtype=bool)
-    return np.asarray(
-        products(model.plan.scaling.apply(rows.X), groups.indicators).max(axis=1) > 0.5
-    )
+    indicators = products(model.plan.scaling.apply(rows.X), groups.indicators)
+    return np.asarray(indicators.max(axis=1) > 0.5)
 
 
 def _difference(model: RelayModel, rows: Rows, index: int) -> _Difference | None:

@@ -16,7 +16,7 @@ from seqgd.data.selection import Gaps
 from seqgd.data.table import Table
 from seqgd.errors import InputError, SeqgdWarning
 from seqgd.relay.isolation import DOMINANT_SHARE, isolated_rows, rare_values
-from seqgd.relay.site import Site
+from seqgd.relay.site import Site, in_words
 from seqgd.utils.arrays import Floats, Ints, Matrix
 from seqgd.utils.text import Lookup, counted, quoted
 
@@ -40,12 +40,13 @@ def as_surveyed(file: ParsedFile, site: Site, classes: Classes | None = None) ->
     return file
 
 
-def small_groups(file: ParsedFile, limit: int) -> list[str]:
+def small_groups(file: ParsedFile, site: Site, limit: int) -> list[str]:
     """Describe each class, level or rare value whose count or sums would single out its rows."""
     table, rows = file.table, len(file.labels.codes)
     if rows < limit:
         return [f"the site has {counted(rows, 'row')}"]
-    found = list(small_classes(file.labels.codes, file.labels.values, file.weights, limit))
+    labels = [in_words(label, site.positive) for label in file.labels.values]
+    found = list(small_classes(file.labels.codes, labels, file.weights, limit))
     for column, levels in table.levels.items():
         codes = table.cells[:, column]
         counts = np.bincount(codes[~np.isnan(codes)].astype(np.int64), minlength=len(levels))

@@ -138,7 +138,7 @@ class _Basis:
         else:
             white = part @ self._whitening - self._mean @ self._whitening
         constant = np.full(len(white), self._constant)
-        return np.column_stack([white, constant]) * self._roots[which, None]
+        return np.asarray(np.column_stack([white, constant]) * self._roots[which, None])
 
     def values(self, directions: Floats) -> Floats:
         """Return Q times each row of `directions`, as directions × rows."""
@@ -151,4 +151,4 @@ class _Basis:
         """Return the columns of X that matter most in Q times `direction`, the largest first."""
         sizes = np.abs(self._whitening @ direction[:-1]) * self._norms
         order = np.argsort(-sizes, kind="stable")
-        return order[sizes[order] > 0.2 * sizes.max(initial=0)]
+        return np.asarray(order[sizes[order] > 0.2 * sizes.max(initial=0)])

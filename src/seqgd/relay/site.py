@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -65,6 +66,20 @@ class Site:
         require(min(*counts, *(site.class_rows or ())) >= 0, "its counts are wrong")
         require(site.min_count > 0 and site.positive != (), "its sites are wrong")
         return site
+
+
+def in_words(label: Label, positive: Sequence[Label] | None) -> Label:
+    """Return a label as it is or, if `positive` grouped the labels into −1 and 1, in their words.
+
+    >>> [in_words(label, (2, 3, 4)) for label in (-1, 1)]
+    ['any other', '2, 3 or 4']
+    """
+    if not positive:
+        return label
+    if str(label) != "1":
+        return "any other"
+    *first, last = positive
+    return f"{', '.join(map(str, first))} or {last}" if first else last
 
 
 def site_name(given: str | None, path: Path) -> str:

@@ -21,7 +21,7 @@ from seqgd.relay.isolation import isolated_rows
 from seqgd.relay.label_moments import diagonal_only, moments_of
 from seqgd.relay.options import SITE_READING, as_path, known_options
 from seqgd.relay.results import Result
-from seqgd.relay.site import Site, fingerprint, site_name
+from seqgd.relay.site import Site, fingerprint, in_words, site_name
 from seqgd.relay.surveys import Survey, fits_whole
 from seqgd.settings import Settings
 from seqgd.utils.arrays import Matrix
@@ -29,6 +29,7 @@ from seqgd.utils.options import whole_number
 from seqgd.utils.spectrum import largest_singular_value
 from seqgd.utils.tables import TextTable
 from seqgd.utils.text import counted, listed, quoted
+from seqgd.utils.threads import serial_blas
 
 _MAX_LISTED = 12
 
@@ -104,7 +105,8 @@ def survey(
     relay_file.require_replaceable(target, overwrite)
     parsed = parse_file(path, options)
     own = Site(parsed.options, fingerprint(parsed), min_count=limit, positive=_checked(events))
-    taken = _take(parsed, site_name(site, path), own)
+    with serial_blas():
+        taken = _take(parsed, site_name(site, path), own)
     relay_file.create(target, taken.to_bytes(), overwrite)
     return _result(taken, parsed.content.text_encoding)
 
@@ -132,7 +134,7 @@ def _take(whole: ParsedFile, name: str, site: Site) -> Survey:
             f"{listed(sorted_labels(whole.labels.values))}. So this site has no events."
         )
     taken, E = _summed(file, name, replace(site, dropped_rows=file.content.dropped))
-    small = small_groups(file, max(limit, 2))
+    small = small_groups(file, site, max(limit, 2))
     if limit > 1 and small:
         raise InputError(
             f"No survey was written, since `min_count` is {limit:,} and {first_few(small)}. Merge "
@@ -219,7 +221,8 @@ def _within_labels(taken: Survey, file: ParsedFile, E: Matrix, limit: int) -> st
         weights = None if file.weights is None else file.weights[rows]
         if moments.scatter.ndim == 2 and (found := isolated_rows(E[rows], weights, limit, moments)):
             how = found.described(extended_names(taken.columns))
-            return f"among the {counted(len(rows), 'row')} of the class {quoted(label)}, {how}"
+            name = quoted(in_words(label, taken.site.positive))
+            return f"among the {counted(len(rows), 'row')} of the class {name}, {how}"
     return None
 
 
@@ -247,13 +250,13 @@ def _result(taken: Survey, text_encoding: str | None) -> Result:
         moments += ", in all and for each class"
     elif taken.by_label:
         moments += " in all; means and variances for each class"
+    classes = {in_words(it, site.positive): taken.labels[it] for it in sorted_labels(taken.labels)}
     rows = {
         "Site": taken.name,
         "Rows": size,
         "Text encoding": text_encoding,
         "Columns": "unnamed" if names is None else listed(names, _MAX_LISTED),
-        "Classes": _tallies({it: taken.labels[it] for it in sorted_labels(taken.labels)}),
-        "Labels in class 1": None if site.positive is None else listed(site.positive),
+        "Classes": _tallies(classes),
         "Missing cells": _tallies(missing) or "none",
         "Moments": moments,
         "Minimum count": f"{site.min_count:,}" if site.min_count > 1 else None,

@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 from scipy import special
 
 from seqgd.data.encoding import Encoding
+from seqgd.data.extended import extended_matrix, extended_names
 from seqgd.data.files.parsed import ParsedFile
+from seqgd.data.labels import Label
 from seqgd.data.rows import Rows
 from seqgd.engine.plan import Plan
 from seqgd.engine.solvers.newton.expansion import is_exact
@@ -22,6 +24,8 @@ from seqgd.relay.differences import Change, set_aside
 from seqgd.relay.disclosure import first_few, small_classes
 from seqgd.relay.file import RelayFile, RelayModel
 from seqgd.relay.isolation import isolated_rows, rare_values, side_by_side
+from seqgd.relay.site import in_words
+from seqgd.relay.surveys import fits_whole
 from seqgd.utils.arrays import Floats, Ints, Matrix
 from seqgd.utils.blocks import products
 from seqgd.utils.text import counted, quoted
@@ -61,6 +65,8 @@ def _objections(
     rows = [file.rows(model.plan.encoding.at_site(name)) for model in after.models]
     terms = newest = _Terms.of(after.models, rows, file, name)
     yield from terms.objections(limit)
+    if after.plan.encoding.formula is not None:
+        yield from terms.objections_beside_survey(file, limit)
     if updated:
         change = Change.of(before, after, index, rows)
         if change.appended:
@@ -121,9 +127,7 @@ class _Terms:
 
     def objections(self, limit: int) -> Iterator[_Objection]:
         """Yield how the rows' sums, and under `newton` their cross-products, single out rows."""
-        if small := list(
-            small_classes(self.targets, self.plan.classes.values, self.weights, limit)
-        ):
+        if small := list(small_classes(self.targets, self._labels, self.weights, limit)):
             yield _Objection(first_few(small), "The site needs more rows of such a class.")
         if rare := list(self._rare_values(limit)):
             yield _Objection(first_few(rare), _OTHER_TERMS)
@@ -131,6 +135,18 @@ class _Terms:
             for weights, (where, remedy) in self._weightings():
                 if isolated := isolated_rows(self.X, weights, limit):
                     yield _Objection(where + isolated.described(self.names), remedy)
+
+    def objections_beside_survey(self, file: ParsedFile, limit: int) -> Iterator[_Objection]:
+        """Object if a formula's terms single out rows when the survey's sums are taken from them.
+
+        Columns that single out rows by themselves left the survey without cross-products.
+        """
+        columns = file.survey()
+        E = extended_matrix(file.table, columns)
+        if fits_whole(E.shape[1], columns) and isolated_rows(E, file.weights, limit) is None:
+            names = self.names + [f"{name} in the survey" for name in extended_names(columns)]
+            if isolated := isolated_rows(side_by_side([self.X, E]), file.weights, limit):
+                yield _Objection(isolated.described(names), _OTHER_TERMS)
 
     def warn_of_gaps(self, limit: int) -> None:
         """Warn if only a combination of terms has a rare filled gap.
@@ -153,6 +169,12 @@ class _Terms:
                 stacklevel=2,
             )
 
+    @property
+    def _labels(self) -> list[Label]:
+        classes = self.plan.classes
+        positive = None if classes.groups is None else classes.groups[1]
+        return [in_words(label, positive) for label in classes.values]
+
     def _rare_values(self, limit: int) -> Iterator[str]:
         present = self.X if self.filled is None else self.X + _not_a_number_where(self.filled)
         for term, count in rare_values(present, limit):
@@ -166,9 +188,7 @@ class _Terms:
         yield None, _Objection("", _OTHER_TERMS)
         weights = np.ones(len(self.targets)) if self.weights is None else self.weights
         # Beside the sums of all rows, those without a group give the group's own.
-        remedy = (
-            "The coordinator can start again with a penalty such as `l2=1`, or merge the level."
-        )
+        remedy = "The coordinator can start again with a penalty such as `l2=1`."
         for aside in {own.tobytes(): own for own in self.aside.T}.values():
             if aside.any() and not aside.all():
                 where = "the rows of a level that has only one label, "
@@ -187,23 +207,23 @@ class _Terms:
             return
         # Beside the survey's sums, those under class weights give each class's own.
         remedy = "The coordinator can start again without `class_weight`, or without such a term."
-        for target, label in enumerate(self.plan.classes.values):
+        for target, label in enumerate(self._labels):
             own = weights * (self.targets == target)
             yield own, _Objection(f"within the class {quoted(label)}, ", remedy)
 
 
 def _distinct_terms(plans: Sequence[Plan], matrices: Sequence[Matrix]) -> tuple[Matrix, list[str]]:
     """Return each feature of these models once, then each reference level, and their names."""
-    parts, names = [], dict[str, None]()
+    parts, names = [], dict[str, str]()
     for plan, X in zip(plans, matrices, strict=True):
-        features = [f"the term {quoted(name)}" for name in plan.encoding.features]
+        features = plan.encoding.features
         parts.append(X[:, [at for at, name in enumerate(features) if name not in names]])
-        names |= dict.fromkeys(features)
+        names |= {name: f"the term {quoted(name)}" for name in features}
         for term in plan.encoding.terms:
-            if term.reference and (name := f"the level {quoted(term.reference)}") not in names:
+            if term.reference is not None and term.reference not in names:
                 parts.append(1 - X[:, term.features].sum(axis=1, keepdims=True))
-                names[name] = None
-    return side_by_side(parts), list(names)
+                names[term.reference] = f"the level {quoted(term.reference)}"
+    return side_by_side(parts), list(names.values())
 
 
 def _with_other_means(encoding: Encoding) -> Encoding:
