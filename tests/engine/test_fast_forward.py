@@ -38,6 +38,7 @@ def test_reference_far_runs(name):
     assert ((run.history["method"] == "stepped") == (run.history["cycle"] <= switch)).all()
 
 
+@pytest.mark.slow
 def test_the_digits_table():
     history = forward(seqgd.datasets.digits(), 1e100, intercept=True).history
     table = [(1e5, 77_172, 1.790e6, 0.140), (1e12, 83_433, 2.057e6, 0.0475)]
@@ -48,6 +49,7 @@ def test_the_digits_table():
         assert float(f"{math.sin(row['angle']):.3g}") == sine
 
 
+@pytest.mark.slow
 def test_digits_at_the_certified_step_meet_the_forecasts():
     run = forward(seqgd.datasets.digits(), 1e100, intercept=True, step_size="theory")
     result, forecast = run.to_dict(), run.analysis.forecast
@@ -74,6 +76,7 @@ def test_wine_meets_its_forecasts(real):
     assert round(math.sin(result["angle"]), 5) == 0.00885
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step_size", ["auto", "theory"])
 def test_the_thin_margin_of_breast_cancer(real, step_size):
     tasks, options = real["breast cancer"]
@@ -83,6 +86,7 @@ def test_the_thin_margin_of_breast_cancer(real, step_size):
     assert 1e200 * result["forgetting"] == pytest.approx(run.analysis.forecast.forgetting, rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "settled", "angle"),
     [("iris", 21.232355, 0.0320), ("digits, odd against even", 66.100707, 0.0183)],
@@ -213,6 +217,7 @@ def test_the_error_estimate_holds_at_1e100():
     assert abs(run.history["loss"][-1] * 1e100 - 1) <= report["loss_error"]
 
 
+@pytest.mark.slow
 def test_sparse_rows_go_where_dense_ones_do():
     pairs = separable_pairs(0, rows=4, columns=20)
     wide = [(sparse.hstack([X, sparse.csr_array((4, 50_000))]), y) for X, y in pairs]

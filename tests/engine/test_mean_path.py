@@ -23,6 +23,7 @@ def three_classes():
     return [(X[y == label], y[y == label]) for label in range(3)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("pairs", "options"),
     [

@@ -80,8 +80,15 @@ def test_each_solver_takes_the_options_that_it_has():
     assert (descent["step_size_used"], descent["cycle"]) == (0.01, 100)
     assert (newton["step_size_used"], newton["stop_reason"]) == (None, "converged")
     assert (newton["cycle"], newton["error_bound"]) == (run.cycles, run.to_dict()["error_bound"])
+    table = sweep(NOISY, grid, errors="robust", cycles=2)
+    assert table["status"].to_list() == ["finished", "finished"]
+    shared = {"l2": 1, "intercept": True, "cycles": 2}
+    table = sweep(NOISY, {"solver": ["gd", "gaussian-replay"]}, step_size=0.01, **shared)
+    replay = seqgd.train(NOISY, solver="gaussian-replay", **shared)
+    assert table["weights"][1].to_list() == replay.weights.tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_page")
 def test_a_users_optimiser_or_order_is_never_taken_from_the_folder(tmp_path):
     optax = pytest.importorskip("optax")

@@ -246,6 +246,7 @@ def test_the_command_refuses_a_bad_file(spec, words, tmp_path):
     assert words in invoke(tmp_path, spec, status=2).stderr
 
 
+@pytest.mark.slow
 def test_processes_need_no_main_guard_or_dask_and_outlast_a_crash(tmp_path):
     script = tmp_path / "script.py"
     script.write_text(
@@ -261,6 +262,7 @@ def test_processes_need_no_main_guard_or_dask_and_outlast_a_crash(tmp_path):
     assert table["weights"][1:].equals(expected["weights"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("stop", "analyze"), [(signal.SIGINT, False), (signal.SIGKILL, True)])
 def test_a_stopped_sweep_keeps_its_cells_and_leaves_no_process(stop, analyze, tmp_path, trained):
     """Cells that are analysed go to processes at once, and the others to threads."""
@@ -286,6 +288,7 @@ def test_a_stopped_sweep_keeps_its_cells_and_leaves_no_process(stop, analyze, tm
     assert_frame_equal(pl.read_parquet(tmp_path / "out/results.parquet"), fresh, check_exact=True)
 
 
+@pytest.mark.slow
 def test_dask_gives_the_same_table_and_gets_each_data_set_once(client, monkeypatch):
     sent, scatter = [], client.scatter
     monkeypatch.setattr(client, "scatter", lambda *a, **k: sent.append(a) or scatter(*a, **k))
@@ -297,6 +300,7 @@ def test_dask_gives_the_same_table_and_gets_each_data_set_once(client, monkeypat
     assert client.status == "running"
 
 
+@pytest.mark.slow
 def test_a_worker_killed_mid_sweep_changes_nothing(cluster):
     def fatal(seed):
         if seed == 3:
@@ -309,6 +313,7 @@ def test_a_worker_killed_mid_sweep_changes_nothing(cluster):
     assert_frame_equal(table, sweep(equiangular, grid), check_exact=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("late", [False, True])
 def test_a_paused_worker_is_passed_over(late, client, cluster):
     """It is paused from the start, or just before it is given more cells."""

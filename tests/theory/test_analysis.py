@@ -61,13 +61,14 @@ def test_digits():
     assert not analysis.step_size_covered
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not fashion_mnist.FOLDER.is_dir(), reason="needs dataset-fashion-mnist")
 def test_fashion_mnist_margin():
     pixels, classes = fashion_mnist.load("train")
     labels = np.where(np.isin(classes, (5, 7, 9)), 1, -1)
     problem = problem_of((pixels / 255, labels), intercept=True)
     assert not problem.is_cheap()
-    assert analyze(problem, WORKED).margin == pytest.approx(0.044718145, abs=5e-10)
+    assert analyze(problem, WORKED, asked=False).margin == pytest.approx(0.044718145, abs=5e-10)
 
 
 def test_the_summary_answers_both_questions():

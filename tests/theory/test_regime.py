@@ -226,6 +226,7 @@ def test_separable_rows_past_the_size_limits_get_a_regime_but_no_margin(monkeypa
     assert split(*draw(0, "wide", separable=False)).finding.regime == "undetermined"
 
 
+@pytest.mark.slow
 def test_wide_sparse_rows_stay_sparse():
     X = sparse.random_array((200, 100_000), density=2e-3, format="csr", rng=0)
     X, y = sparse.vstack([X, X[:5]], format="csr"), np.resize([1.0, -1.0], 205)

@@ -110,7 +110,7 @@ class Grid:
     def settings(self, place: Place) -> Settings:
         """Return a cell's settings, or raise `InputError` if its values do not go together.
 
-        Along an axis of solvers, a step size or a `tol` goes to those that have one.
+        Along an axis of solvers, `step_size`, `tol` and `errors` go to those that take them.
         """
         cell = {axis.name: axis.values[i] for axis, i in zip(self.axes, place, strict=True)}
         given = {**self.fixed, **{name: cell[name] for name in cell.keys() & OPTIONS.keys()}}
@@ -122,6 +122,7 @@ class Grid:
                 given.pop("step_size", None)
             if cell["solver"] != "newton" and "newton" in solvers:
                 given.pop("tol", None)
+                given.pop("errors", None)
         return Settings(**given)
 
     def values(self, name: str) -> Sequence[Any]:
@@ -158,7 +159,7 @@ def _is_pairing(seed: object) -> bool:
 
 
 def _sets_its_step(solver: object) -> bool:
-    return not isinstance(solver, str) or solver == "newton"
+    return not isinstance(solver, str) or solver in ("newton", "gaussian-replay")
 
 
 def _fixed(name: str, value: Any) -> Any:

@@ -1,7 +1,7 @@
 """The ℓ∞ margin of separable rows is the largest t with Z w ≥ t for some w with ‖w‖∞ ≤ 1.
 
 This is a linear program, in which few rows matter. So the solver first gets the rows nearest to
-the ℓ2 max-margin boundary, and then those that its answer leaves below t, until there are none.
+the ℓ2 max-margin boundary, and then also those nearest to its own answer's, until none is below t.
 """
 
 import numpy as np
@@ -10,12 +10,13 @@ from scipy import sparse
 from seqgd.theory.rows import SignedRows, Undecided, norm
 from seqgd.utils.arrays import Floats, Matrix
 
-MAX_WORK = 2e9
-"""The search gives up once `_work`, summed over its programs, passes this limit."""
-MAX_UNASKED_WORK = 4e6
+MAX_WORK = 1e9
+"""The search is not begun if the `_work` of its first program passes this limit."""
+MAX_UNASKED_WORK = 3e6
 """This lower limit is for a run that did not ask for the analysis, and must not wait for it."""
 
 _MIN_ROWS = 100
+_MAX_ROUNDS = 30
 _TOLERANCE = 1e-7
 """The lower and the upper bound on the margin must agree to within this fraction."""
 
@@ -27,26 +28,23 @@ def find_linf_margin(rows: SignedRows, max_margin: Floats, max_work: float) -> f
     bound ‖Zᵀα‖₁. The answer is accepted only when the two bounds meet.
     """
     margins = rows.times(max_margin)
-    batch = max(_MIN_ROWS, 2 * int(np.count_nonzero(margins < 1 + 1e-6)))
+    batch = max(_MIN_ROWS, 3 * int(np.count_nonzero(margins < 1 + 1e-6)))
     working = np.sort(np.argsort(margins, kind="stable")[:batch])
-    # In units of the ℓ2 margin the answer is at least 1, so the solver's tolerances are relative.
-    unit, work = 1 / norm(max_margin), 0.0
-    while True:
+    if _work(rows.take(working)) > max_work:
+        hint = "; `analyze=True` allows a larger one" if max_work < MAX_WORK else ""
+        raise Undecided(f"its linear program is too large{hint}")
+    for _ in range(_MAX_ROUNDS):
         block = rows.take(working)
-        work += _work(block)
-        if work > max_work:
-            hint = "; `analyze=True` allows a larger one" if max_work < MAX_WORK else ""
-            raise Undecided(f"its linear program is too large{hint}")
-        weights, mixture = _solve(block / unit)
+        # In units of the ℓ2 margin the answer is at least 1, so the tolerances become relative.
+        weights, mixture = _solve(block * norm(max_margin))
         upper = float(np.abs(mixture @ block).sum())
         margins = rows.times(weights)
         if margins.min() >= (1 - _TOLERANCE) * upper:
             return upper
-        violated = np.setdiff1d(np.flatnonzero(margins < (1 - _TOLERANCE) * upper), working)
-        if len(violated) == 0:
+        if margins.argmin() in working:
             raise Undecided("rounding errors keep its linear program from being verified")
-        worst = violated[np.argsort(margins[violated], kind="stable")[: batch // 2]]
-        working = np.union1d(working, worst)
+        working = np.union1d(working, np.argsort(margins, kind="stable")[:batch])
+    raise Undecided(f"its linear program did not finish in {_MAX_ROUNDS} rounds")
 
 
 def _work(block: Matrix) -> float:

@@ -46,8 +46,7 @@ class Problem:
     features: Callable[[], Sequence[str]] | None = None
     """This function gives the columns' names, if each column stands for one feature."""
     _minima: dict[str, Minimum] = field(default_factory=dict, init=False, repr=False)
-    _linf_margins: dict[float, float | str] = field(default_factory=dict, init=False, repr=False)
-    """For each limit on the work, this holds the ℓ∞ margin or the reason why there is none."""
+    _linf_margins: dict[float, float] = field(default_factory=dict, init=False, repr=False)
 
     def only(self, tasks: Sequence[int]) -> Problem:
         """Return the problem of only these tasks, whose indices must ascend."""
@@ -155,15 +154,9 @@ class Problem:
         """Return the ℓ∞ margin of two separable classes, or raise `Undecided`."""
         assert self.finding.max_margin is not None
         if max_work not in self._linf_margins:
-            try:
-                weights = self.finding.max_margin.weights
-                self._linf_margins[max_work] = find_linf_margin(self.rows, weights, max_work)
-            except Undecided as reason:
-                self._linf_margins[max_work] = str(reason)
-        found = self._linf_margins[max_work]
-        if isinstance(found, str):
-            raise Undecided(found)
-        return found
+            weights = self.finding.max_margin.weights
+            self._linf_margins[max_work] = find_linf_margin(self.rows, weights, max_work)
+        return self._linf_margins[max_work]
 
     @cached_property
     def partition(self) -> Partition | None:
