@@ -1,11 +1,11 @@
 """One stage: minimise a task's own loss, the penalty, and the replayed losses of the others.
 
-With L the true loss, G the loss of the draws, and a, c and ε from each task's `Correction`, it is
+With L the true loss, G the loss of the draws, and a, k, c and ε from each `Correction`, it is
 
-    L_t(W) + λ‖W‖²/2 + Σ_{q≠t} [G_q(W) + ⟨c_q, W⟩ + ε_q ‖W − a_q‖²/2].
+    L_t(W) + λ‖W‖²/2 + Σ_{q≠t} [G_q(W) + k_q + ⟨c_q, W − a_q⟩ + ε_q ‖W − a_q‖²/2].
 
-At W = a_q the bracket has the gradient of L_q. So once the weights stand still from one stage to
-the next, they are those of the pooled model.
+At W = a_q the bracket has the value and the gradient of L_q. So once the weights stand still from one
+stage to the next, they are those of the pooled model.
 """
 
 from collections import deque
@@ -61,7 +61,7 @@ class Stage:
         # Two classes are one row of weights to everybody else: the difference of these two.
         self._penalty = np.full(origin.shape[1], 2 * l2 if len(origin) == 2 else l2)
         self._penalty[-1] = 0.0
-        self._slope, self._damping = self._corrections()
+        self._constant, self._slope, self._damping = self._expand_about_origin()
         self._is_rough = task is not None and bool(memory.blocks(without=number))
         self.start = self._at(self._origin)
 
@@ -118,18 +118,23 @@ class Stage:
         needed = error / size if error > _HARMLESS_ERROR * self._task.mass else 0.0
         return float(min(self._task.mass, max(old.damping / 4, needed)))
 
-    def _corrections(self) -> tuple[Floats, float]:
-        """Return the gradient at the origin of the others' corrections, and their total damping."""
-        coordinates = self.coordinates
-        slope, pull, damping = np.zeros_like(self._origin), np.zeros_like(self._origin), 0.0
+    def _expand_about_origin(self) -> tuple[float, Floats, float]:
+        """Return the value, gradient and damping of the penalty and the others' corrections."""
+        coordinates, origin = self.coordinates, self._origin
+        value, slope, damping = 0.0, np.zeros_like(origin), 0.0
         for number, task in enumerate(self._memory.tasks):
-            if number != self._number and (correction := task.correction) is not None:
-                slope += coordinates.centred_gradient(correction.gradient)
-                pull += correction.damping * (self._origin - coordinates.centred(correction.anchor))
-                damping += correction.damping
-        slope += pull @ coordinates.metric
+            if number == self._number or (correction := task.correction) is None:
+                continue
+            move = origin - coordinates.centred(correction.anchor)
+            gradient = coordinates.centred_gradient(correction.gradient)
+            pull = correction.damping * (move @ coordinates.metric) if correction.damping else 0.0
+            value += correction.loss + float(np.vdot(move, gradient + pull / 2))
+            slope += gradient + pull
+            damping += correction.damping
         # Adding one vector to every class changes no loss, so nothing may pull that way.
-        return slope - slope.mean(axis=0), damping
+        slope -= slope.mean(axis=0)
+        decay = self._penalty * origin
+        return value + float(np.vdot(origin, decay)) / 2, slope + decay, damping
 
     def _at(self, w: Floats) -> Point:
         move = w - self._origin
@@ -141,16 +146,20 @@ class Stage:
             bend = self._penalty * move
             if self._damping:
                 bend += self._damping * (move @ self.coordinates.metric)
-            slope = self._slope + self._penalty * self._origin
-            value = own_loss + loss + float(np.vdot(move, slope + bend / 2))
-            return Point(w, value, own_gradient + gradient + slope + bend, own_loss, own_gradient)
+            value = own_loss + loss + self._constant + float(np.vdot(move, self._slope + bend / 2))
+            gradient += own_gradient + self._slope + bend
+        return Point(w, value, gradient, own_loss, own_gradient)
 
     def _line_search(self, here: Point, step: Floats) -> Point | None:
-        """Quarter the step until it meets Armijo's rule, or give up if it promises too little."""
+        """Quarter the step until it meets Armijo's rule, or give up if it promises too little.
+
+        No loss is negative. Where the sum is, a correction's linear term has run far past the
+        place where it was true, and nothing else may stop it if the classes are separable.
+        """
         promise = -float(np.vdot(here.gradient, step))
         while np.inf > promise > _LEAST_GAIN * self.coordinates.mass:
             there = self._at(here.w + step)
-            if there.value <= here.value - _ARMIJO * promise:
+            if 0 <= there.value <= here.value - _ARMIJO * promise:
                 return there
             step, promise = step / 4, promise / 4
         return None
