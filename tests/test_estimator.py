@@ -44,9 +44,21 @@ def auto(X, beta):
     return 1 / (beta * np.linalg.norm(np.column_stack([X, np.ones(len(X))]), 2) ** 2)
 
 
+def _unmet_checks(estimator):
+    if estimator.solver != "gaussian-replay":
+        return {}
+    reason = "The check asks for seven digits, and this solver stops short of them."
+    return {"check_sample_weight_equivalence_on_dense_data": reason}
+
+
 @pytest.mark.filterwarnings("ignore::seqgd.SeqgdWarning")
 @estimator_checks.parametrize_with_checks(
-    [SequentialGDClassifier(), SequentialGDClassifier(solver="newton", l2=1.0)]
+    [
+        SequentialGDClassifier(),
+        SequentialGDClassifier(solver="newton", l2=1.0),
+        SequentialGDClassifier(solver="gaussian-replay", l2=1.0, cycles=2),
+    ],
+    expected_failed_checks=_unmet_checks,
 )
 def test_scikit_learn_contract(estimator, check):
     check(estimator)
@@ -310,6 +322,32 @@ def test_newton_batches_need_every_class_at_first():
 def test_newton_warns_of_separated_rows(method):
     with pytest.warns(SeqgdWarning, match="separated.*`l2=1`"):
         getattr(SequentialGDClassifier(solver="newton"), method)([[0], [1], [2]], [0, 0, 1])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("size", [5, 100])
+def test_newton_warns_once_of_batches_sorted_by_class_and_not_of_shuffled_ones(size):
+    X, y = blobs([0, 1, 2], rows=330)
+
+    def stream(order):
+        model = SequentialGDClassifier(solver="newton", l2=1.0).partial_fit(X[:30], y[:30])
+        for batch in np.split(30 + order, 300 // size):
+            model.partial_fit(X[batch], y[batch])
+
+    stream(np.random.default_rng(0).permutation(300))
+    with pytest.warns(SeqgdWarning, match="sorted by class: 1, 2 came.*gaussian-replay") as caught:
+        stream(np.argsort(y[30:]))
+    assert len(caught) == 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_tasks_that_look_like_weights_get_a_warning():
+    (X, y), model = blobs([0, 1]), SequentialGDClassifier(cycles=1)
+    for like_weights in (np.linspace(0.5, 2, 30), np.ones(30), np.where(y, 5.0, 1.0)):
+        with pytest.warns(SeqgdWarning, match="look like weights.*sample_weight="):
+            model.fit(X, y, like_weights)
+    for like_tasks in (y + 1, y + 1.0, y + 2020.0, 5 * y + 1, y.astype(str)):
+        model.fit(X, y, like_tasks)
 
 
 def test_a_stored_stream_goes_on():

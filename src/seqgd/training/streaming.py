@@ -38,6 +38,7 @@ class Arrivals(NamedTuple):
     """The number of rows of each class so far."""
     gaps: Floats
     """The number of rows that have come since the last batch that had each class."""
+    warned: bool = False
 
     @property
     def overdue(self) -> NDArray[np.bool_]:
@@ -135,8 +136,10 @@ def _arrivals_after(batch: Batch, seen: Labels, before: Progress | None, rows: i
     if arrivals is None:  # Any rows so far came from `fit`, and count as evenly mixed.
         arrivals = Arrivals(np.full(len(seen), rows / len(seen)), np.zeros(len(seen)))
     counts = np.bincount(np.searchsorted(seen, batch.y[batch.counted]), minlength=len(seen))
-    after = Arrivals(arrivals.rows + counts, np.where(counts, 0, arrivals.gaps + counts.sum()))
-    if after.overdue.any() and not arrivals.overdue.any():
+    gaps = np.where(counts, 0, arrivals.gaps + counts.sum())
+    after = arrivals._replace(rows=arrivals.rows + counts, gaps=gaps)
+    if after.overdue.any() and not after.warned:
+        after = after._replace(warned=True)
         warnings.warn(
             f"The batches seem to be sorted by class: {listed(seen[after.overdue].tolist())} came "
             "early, and not since. `solver='newton'` needs batches that are alike, and can "

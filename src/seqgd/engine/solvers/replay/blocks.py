@@ -72,6 +72,8 @@ class Block:
         axes = np.zeros((axis_count(rows, len(mean)), len(mean)))
         leading = np.linalg.eigh(factor @ factor.T)[1][:, ::-1][:, : len(axes)]
         axes[: leading.shape[1]] = leading.T @ factor
+        # An eigenvector's sign is left to rounding, and the draws should not depend on that.
+        axes[axes.max(axis=1) < -axes.min(axis=1)] *= -1
         return cls(rows, mass, mean, axes, np.maximum(variance - (axes**2).sum(axis=0), 0), seed)
 
     def draws(self) -> NDArray[np.float32]:
