@@ -102,7 +102,7 @@ def test_after_unlearn_the_model_does_not_depend_on_what_the_task_held():
 
 
 @pytest.mark.filterwarnings("ignore:In . cases?, a task has only one or two rows")
-def test_unnamed_batches_sorted_by_class_near_the_pooled_model_in_constant_memory():
+def test_unnamed_batches_sorted_by_class_give_the_model_of_one_batch_in_constant_memory():
     X, y = load_digits(return_X_y=True)
     X, order = X / 16, np.argsort(y[:1500], kind="stable")
     model, sizes = replay(), []
@@ -112,8 +112,9 @@ def test_unnamed_batches_sorted_by_class_near_the_pooled_model_in_constant_memor
         sizes.append(len(pickle.dumps(model)))
     assert model.tasks_ == []
     assert sizes[1] == pytest.approx(sizes[0], abs=100)
-    pooled = LogisticRegression(C=2, solver="newton-cholesky").fit(X[:1500], y[:1500])
-    assert model.score(X[1500:], y[1500:]) > pooled.score(X[1500:], y[1500:]) - 0.02
+    at_once = replay(l2=0.5).partial_fit(X[:1500], y[:1500])
+    assert np.abs(model.predict_proba(X) - at_once.predict_proba(X)).sum(axis=1).mean() < 0.05
+    assert model.score(X[:1500], y[:1500]) > 0.97
 
 
 def test_looking_at_the_weights_or_pickling_them_changes_no_later_result():

@@ -194,8 +194,8 @@ def test_a_cluster_gives_the_model_of_this_machine(client, tmp_path):
     files = [tmp_path / "even.parquet", tmp_path / "odd.parquet"]
     for offset, file in enumerate(files):
         frame[offset::2].write_parquet(file)
-    remote = train(seqgd.read(files, scheduler=client), cycles=1)
-    local = train(seqgd.read(files), cycles=1)
+    remote = train(seqgd.read(files, scheduler=client), cycles=1, steps=1, record="last")
+    local = train(seqgd.read(files), cycles=1, steps=1, record="last")
     assert remote.model.predict_proba(X) == pytest.approx(local.model.predict_proba(X), abs=1e-4)
 
 

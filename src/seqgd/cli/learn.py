@@ -93,7 +93,7 @@ def _text(change: Change, model: Path) -> TextReport:
             [task, kind, f"{count:,}", "–" if before is None else percent(before), percent(after)]
             for task, count, kind, before, after in change.lessons
         ]
-        header = ["task", "", "rows", "accuracy before", "after"]
+        header = ["Task", "Status", "Rows", "Accuracy before", "After"]
         parts.append(TextTable(rows, header, numbers_from=2))
     sentences = [
         f"{key.replace('_', ' ').capitalize()}: {listed(document[key])}."
@@ -106,4 +106,4 @@ def _text(change: Change, model: Path) -> TextReport:
         f"{model} now holds {counted(len(tasks), 'task')} and {classes}, "
         f"from {counted(sum(tasks.values()), 'row')}."
     )
-    return TextReport([*parts, *sentences])
+    return TextReport([*parts, " ".join(sentences)])
