@@ -2,6 +2,7 @@
 
 The features are DINOv2-small's (Oquab et al., 2023), of a sample of Fashion-MNIST. The probe is
 trained on five tasks of two classes, beside scikit-learn on the pooled rows and on the same stream.
+Gaussian replay sees each task only once, and the other sequential methods need the tasks to return.
 
     pip install torch transformers    # Neither is a dependency of seqgd.
     python examples/embeddings.py
@@ -27,7 +28,7 @@ L2 = 100.0
 
 @torch.inference_mode()
 def embed(network, part, count):
-    """Features and classes of the first `count` images of a part."""
+    """Return the features and classes of the first `count` images of a part."""
     pixels, classes = (array[:count] for array in load(part))
     features = []
     for batch in torch.tensor(pixels / 255, dtype=torch.float32).view(-1, 1, 28, 28).split(250):
@@ -37,7 +38,7 @@ def embed(network, part, count):
 
 
 def probes(X, y):
-    """Each way to train, by name, as a function that gives something with `predict`."""
+    """Return each way to train, by name, as a function that gives something with `predict`."""
     tasks = seqgd.Tasks.split(X, y, split_classes=2)
 
     def sequential(**options):
@@ -56,6 +57,7 @@ def probes(X, y):
         "seqgd, whitened and drift-corrected, 30 cycles": sequential(
             cycles=30, steps=5, scale="whiten", correct_drift=True
         ),
+        "seqgd, gaussian-replay, 1 cycle": sequential(cycles=1, solver="gaussian-replay", l2=L2),
         "seqgd, newton, 3 cycles": sequential(cycles=3, solver="newton", l2=L2),
     }
 

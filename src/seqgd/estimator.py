@@ -136,7 +136,7 @@ class SequentialGDClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mi
     _arrivals: Arrivals | None = None
     _smallest_auto_step: float = np.inf
     _learner: Learner | None = None
-    """What Gaussian replay keeps of the rows so far. It then holds the weights too."""
+    """What Gaussian replay keeps of the rows so far."""
     _declared: Labels | None = None
     """Under Gaussian replay, the labels given as `classes`, which stay even without rows."""
     _numbers: tuple[Any, ...] | None = None
@@ -303,7 +303,12 @@ class SequentialGDClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mi
         True
         """
         settings, first = self._stage_settings(), not self.__sklearn_is_fitted__()
-        name = _task_name(task, settings)
+        if task is not None and settings.solver != _REPLAY:
+            raise InputError(
+                "Only `solver='gaussian-replay'` remembers tasks by name. Use it, or leave `task` "
+                "out."
+            )
+        name = UNNAMED if task is None else _task_name(task)
         batch = self._checked(X, y, sample_weight, first=first)
         seen = declared(batch.present, classes)
         if not first:
@@ -351,7 +356,7 @@ class SequentialGDClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mi
         check_is_fitted(self)
         if self._learner is None:
             raise InputError(f"Only a model of `solver='gaussian-replay'` can unlearn, {_PLAIN}.")
-        learner = self._learner.without([_task_name(task, Settings(solver=_REPLAY))])
+        learner = self._learner.without([_task_name(task)])
         return self._keep_learner(learner, self._seen, self._declared)
 
     def decision_function(self, X: Any) -> Floats:
@@ -512,15 +517,16 @@ class SequentialGDClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mi
 
     def _keep(self, progress: Progress) -> Self:
         """Store the result of training with any solver that leaves no `Learner`."""
-        plan, weights = progress.plan, progress.weights
+        plan = progress.plan
         has_step = plan.step_rule != "solver"
         self.step_size_ = plan.step_size_at(progress.stages - 1) if has_step else None
-        self.coef_, self.intercept_ = weights[:, :-1].copy(), weights[:, -1].copy()
         self._stages, self._smallest_auto_step = progress.stages, progress.smallest_auto_step
         self._stream, self._arrivals = progress.stream, progress.arrivals
         self._learner = self._declared = None
         vars(self).pop("tasks_", None)
-        return self._keep_classes(plan, progress.seen)
+        self._keep_classes(plan, progress.seen)
+        self._keep_weights(progress.weights)
+        return self
 
     def _keep_learner(self, learner: Learner, labels: Labels, given: Labels | None = None) -> Self:
         """Store a learner. Of `labels`, those stay that it has seen or that were `given`."""
@@ -531,9 +537,15 @@ class SequentialGDClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mi
         self._learner, self._declared = learner, given
         for name in ("coef_", "intercept_"):
             vars(self).pop(name, None)
-        return self._keep_classes(learner.plan, labels[[it in kept for it in labels.tolist()]])
+        self._keep_classes(learner.plan, labels[[it in kept for it in labels.tolist()]])
+        if learner.is_solved:
+            self._keep_weights(self._weights())
+        return self
 
-    def _keep_classes(self, plan: Plan, seen: Labels) -> Self:
+    def _keep_weights(self, weights: Floats) -> None:
+        self.coef_, self.intercept_ = weights[:, :-1].copy(), weights[:, -1].copy()
+
+    def _keep_classes(self, plan: Plan, seen: Labels) -> None:
         """Store the classes, and a plan for predicting that holds none of the user's functions."""
         self._seen, self.classes_ = seen, classes_of(seen)
         self._plan = replace(
@@ -547,16 +559,9 @@ class SequentialGDClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mi
             custom_solver=None,
             custom_schedules=None,
         )
-        return self
 
 
-def _task_name(task: Any, settings: Settings) -> str:
-    if task is None:
-        return UNNAMED
-    if settings.solver != _REPLAY:
-        raise InputError(
-            "Only `solver='gaussian-replay'` remembers tasks by name. Use it, or leave `task` out."
-        )
+def _task_name(task: Any) -> str:
     if np.ndim(task) or task != task:
         raise InputError("`task` is one name for all the rows of the call, such as 'march'.")
     return level_name(task.item() if isinstance(task, np.generic) else task)

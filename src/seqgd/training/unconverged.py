@@ -1,4 +1,4 @@
-"""The advice on scaling as a warning, for the estimator, which has no summary to put it in."""
+"""The estimator has no summary to put advice in, so it gives that on scaling as a warning."""
 
 from dataclasses import replace
 
@@ -13,7 +13,7 @@ _FAR = 0.01
 
 
 def scaling_warning(outcome: Outcome, data: DataSource) -> str | None:
-    """None unless the features are uneven, and the fit has really suffered from that.
+    """Return a warning if the features are uneven, and the fit has really suffered from that.
 
     In standardised coordinates the curvature along each weight is at most β times the rows. So the
     gradient g there promises a fall in the loss of at least g² / (2 β rows), weight by weight.

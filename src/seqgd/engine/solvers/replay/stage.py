@@ -4,8 +4,8 @@ With L the true loss, G the loss of the draws, and a, k, c and ε from each `Cor
 
     L_t(W) + λ‖W‖²/2 + Σ_{q≠t} [G_q(W) + k_q + ⟨c_q, W − a_q⟩ + ε_q ‖W − a_q‖²/2].
 
-At W = a_q the bracket has the value and the gradient of L_q. So once the weights stand still from one
-stage to the next, they are those of the pooled model.
+At W = a_q the bracket has the value and the gradient of L_q. So once the weights stand still from
+one stage to the next, they are those of the pooled model.
 """
 
 from collections import deque
