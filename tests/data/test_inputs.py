@@ -3,6 +3,7 @@
 import bz2
 import io
 import lzma
+import re
 import shlex
 import shutil
 import subprocess
@@ -289,9 +290,12 @@ def test_every_listed_encoding_is_detected_and_named(word):
     names = {"utf-8": None, "utf-8-sig": None, "utf-16": "UTF-16", "cp1252": "Windows-1252"}
     for codec, name in names.items():
         if word.encode(codec, "ignore").decode(codec) == word:
-            tasks = read(write(f"a,label\n1,{word}\n".encode(codec)))
-            assert table(tasks) == [[1, word]]
-            assert tasks._source.encodings == ((("t.csv", name),) if name else ())
+            tasks = read(write(f"a,label\n1,{word}\n2,b\n".encode(codec)))
+            assert table(tasks) == [[1, word], [2, "b"]]
+            summary = str(seqgd.train(tasks, cycles=1, analyze=False))
+            assert re.findall(r"Text encoding +(.*) in 't.csv'", summary) == (
+                [name] if name else []
+            )
 
 
 def test_a_named_encoding_is_obeyed_unless_the_file_is_marked():

@@ -1,4 +1,4 @@
-"""Options that several commands share: each is declared once, and means the same everywhere."""
+"""Options that several commands share. Each is declared once, and means the same everywhere."""
 
 import functools
 import inspect
@@ -39,19 +39,22 @@ Threshold = Annotated[
 ]
 
 DIALECT = ("delimiter", "decimal", "encoding", "header", "sheet", "na", "names", "keep_case")
-"""The reading options that describe one file, whatever is done with it."""
+"""These reading options describe how a file is written, whatever a command does with it."""
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 
 def with_reading(*, only: Iterable[str] = READING, without: Iterable[str] = ()) -> Decorator:
-    """Give a command the reading flags. They arrive as its `reading: ReadOptions`."""
+    """Return a decorator that gives a command the reading flags, as `reading: ReadOptions`."""
     options = {name: READING[name] for name in only if name not in without}
     return _with_options("reading", ReadOptions, options)
 
 
 def with_settings(feature: str = "train") -> Decorator:
-    """Give a command the training flags that `feature` takes, as its `settings: Settings`."""
+    """Return a decorator that gives a command the training flags that `feature` takes.
+
+    They arrive together, as the command's argument `settings: Settings`.
+    """
     options = {name: option for name, option in OPTIONS.items() if feature not in option.refused_by}
     return _with_options("settings", Settings, options)
 
@@ -62,13 +65,18 @@ def split_commas(values: Iterable[str] | None) -> list[str]:
 
 
 def _with_options(target: str, group: Any, options: Mapping[str, Option]) -> Decorator:
+    """Return a decorator that adds a flag for each option, and passes them on as one object.
+
+    The object is of the dataclass `group`, and becomes the command's argument `target`.
+    """
+
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)
         def with_group(**arguments: Any) -> None:
             given = {name: value for name in options if (value := arguments.pop(name)) is not None}
-            given |= {
-                name: split_commas(given[name]) for name in given if options[name].kind is list
-            }
+            for name, value in given.items():
+                if options[name].kind is list:
+                    given[name] = split_commas(value)
             command(**arguments, **{target: group(**given)})
 
         # From Python 3.14, `functools.wraps` no longer copies the annotations that are set below.
@@ -84,7 +92,7 @@ def _with_options(target: str, group: Any, options: Mapping[str, Option]) -> Dec
 
 
 def _parameter(name: str, option: Option, default: object) -> inspect.Parameter:
-    """A flag whose absence is None, so that the default stands in one place: the dataclass."""
+    """Return the parameter of a flag. If absent it is None, so the dataclass holds the default."""
     spelt = flag(name)
     if option.kind is bool and default is None:
         spelt += f"/--no-{name}"

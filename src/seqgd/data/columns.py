@@ -1,4 +1,4 @@
-"""Finding columns: by a name that the user gives, or by those of another table."""
+"""Finding a column by the name that a user gives, or by the names in another table."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -16,7 +16,7 @@ class MissingColumn(InputError):
 
 
 class Named(Protocol):
-    """`count` columns. They are `numbered` if they are a pandas frame's 0, 1, …, in that order."""
+    """Anything with `count` columns. They are `numbered` if they are a pandas frame's 0, 1, …."""
 
     @property
     def count(self) -> int: ...
@@ -27,9 +27,9 @@ class Named(Protocol):
 
 
 def names_beside(own: Named, other: Named) -> tuple[str, ...] | None:
-    """The names by which `own` is matched with `other`. Without any, positions count.
+    """Return the names by which `own` is matched with `other`, or None if positions count.
 
-    pandas' default 0, 1, … are names only beside columns that are called so too.
+    The default names of pandas, 0, 1, …, count only beside columns that have such names too.
     """
     if not own.numbered or other.names is None:
         return own.names
@@ -39,7 +39,7 @@ def names_beside(own: Named, other: Named) -> tuple[str, ...] | None:
 
 
 def positions(wanted: Named, given: Named, source: str) -> Sequence[int]:
-    """Where each of the training data's columns is among those `given`."""
+    """Return the position among the `given` columns of each column that is `wanted`."""
     names, others = names_beside(wanted, given), names_beside(given, wanted)
     if names is None or others is None or names == others:
         if given.count != wanted.count:
@@ -62,7 +62,7 @@ def positions(wanted: Named, given: Named, source: str) -> Sequence[int]:
 
 
 def find_column(column: str | int, names: Sequence[str] | None, count: int, source: str) -> int:
-    """The position of a column that is given by its name or its position."""
+    """Return the position of a column that is given by its name or by its position."""
     index = None
     if isinstance(column, str) and names is not None:
         index = Lookup(names).find(column)

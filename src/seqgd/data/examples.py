@@ -42,7 +42,7 @@ def digits() -> Tasks:
 
 
 def is_digits(fingerprints: Mapping[str, str]) -> bool:
-    """Whether these fingerprints, by task name, are those of `digits`."""
+    """Return whether these fingerprints, by task name, are those of `digits`."""
     if list(fingerprints) != list(_PAIRS):
         return False
     return list(fingerprints.values()) == [rows.fingerprint() for rows in digits()._rows]

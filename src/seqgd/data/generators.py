@@ -40,7 +40,7 @@ def equiangular(
     Parameters
     ----------
     tasks : int, default=3
-        M. It cannot exceed `dimension`.
+        The number of tasks, M. It cannot exceed `dimension`.
     rows : int, default=50
         The rows of each task. Half are of each class, −1 and +1.
     dimension : int, default=10
@@ -78,7 +78,7 @@ def equiangular(
     check_table_size(tasks, dimension, "The generator")
     widest = math.degrees(math.acos(-1 / (tasks - 1))) if tasks > 1 else 180.0
     half = _radians(angle, widest, tasks) / 2
-    # The corners of a regular simplex, each 2 sin(angle / 2) from the others, lifted along u.
+    # The directions are the corners of a regular simplex, 2 sin(angle / 2) apart, lifted along u.
     spread = math.sqrt(2) * math.sin(half)
     height = math.sqrt(1 - spread**2 * (tasks - 1) / tasks)
     directions = spread * (np.eye(tasks) - 1 / tasks) + height / math.sqrt(tasks)
@@ -103,7 +103,7 @@ def rotating(
     Parameters
     ----------
     tasks : int, default=3
-        M. The number of tasks.
+        The number of tasks.
     rows : int, default=50
         The rows of each task. Half are of each class, −1 and +1.
     dimension : int, default=10
@@ -141,7 +141,7 @@ def rotating(
 def _around(
     directions: Floats, rows: int, dimension: int, margin: float, noise: float, seed: int
 ) -> Tasks:
-    """A task for each of the unit `directions`, once they are turned into a random subspace."""
+    """Return a task for each of the unit `directions`, turned into a random subspace."""
     rows = whole_number("rows", rows, 1, 10**10)
     check_table_size(rows * len(directions), dimension, "The generator")
     if not (_is_number(margin) and 0 < margin < math.inf):
@@ -156,7 +156,7 @@ def _around(
         joint = directions.sum(axis=0) / np.linalg.norm(directions.sum(axis=0))
         for own in directions:
             signed = random.standard_normal((rows, dimension))
-            signed[random.integers(rows)] = 0.0  # The anchor.
+            signed[random.integers(rows)] = 0.0  # This row becomes the anchor.
             signed *= np.where(signed @ own < 0, -1.0, 1.0)[:, None]
             signed -= 2 * np.outer(np.minimum(signed @ joint, 0.0), joint)
             signed += margin / (own @ joint) * own
@@ -167,6 +167,7 @@ def _around(
 
 
 def _radians(angle: float, widest: float, tasks: int) -> float:
+    """Return `angle` in radians, or refuse it if the tasks could not share a margin."""
     if not (_is_number(angle) and 0 <= angle < widest - 1e-6):
         raise InputError(
             f"For {tasks} tasks to share a margin, angle must be from 0 to below {widest:.6g} "

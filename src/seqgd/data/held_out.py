@@ -1,4 +1,4 @@
-"""Held-out data, made to agree with the training data."""
+"""Giving held-out data the columns, levels and tasks of the training data."""
 
 from dataclasses import replace
 from typing import Any
@@ -19,9 +19,9 @@ from seqgd.utils.text import PLAIN_NUMBER, Lookup, quoted
 
 
 def encoded_as(data: Any, encoding: Encoding, unknown: str = "error") -> Tasks:
-    """Held-out data with the training data's columns, levels and means.
+    """Return held-out data with the training data's columns, levels and means.
 
-    `data` is a `Tasks`, what makes one, or one `(X, y)` or `(X, y, weights)` of no named task.
+    `data` is a `Tasks`, anything that makes one, or a single `(X, y)` or `(X, y, weights)`.
     """
     check_unknown("unknown", unknown)
     if isinstance(data, Tasks):
@@ -37,7 +37,7 @@ def encoded_as(data: Any, encoding: Encoding, unknown: str = "error") -> Tasks:
 
 
 def grouped_like(held_out: Tasks, training: Tasks) -> Tasks:
-    """If `training` was split by class, each held-out row in the task that trained on its class.
+    """If `training` was split by class, put each held-out row in the task of its class.
 
     Splitting held-out rows by their own classes would shift the tasks wherever one is absent.
     """
@@ -60,6 +60,7 @@ def grouped_like(held_out: Tasks, training: Tasks) -> Tasks:
 
 
 def _reencoded(tasks: Tasks, encoding: Encoding, unknown: str) -> Tasks:
+    """Return tasks that have an encoding of their own with the training data's instead."""
     own, source, rows = tasks._encoding, tasks._source, {}
     settled = own.changes_values or own.index_base is not None
     other_marks = (own.na, own.column_na) != (encoding.na, encoding.column_na)
@@ -98,7 +99,7 @@ def _as_numeric(table: Table, encoding: Encoding) -> Table:
 
 
 def _is_one_task(data: Any) -> bool:
-    """Tell `(X, y)` from two tasks: the second item of one task holds labels, and no matrix."""
+    """Return whether `data` is one `(X, y)`, whose second item holds labels, and not two tasks."""
     if not isinstance(data, tuple | list) or len(data) not in (2, 3):
         return False
     second = data[1]

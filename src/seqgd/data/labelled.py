@@ -23,13 +23,13 @@ _Value = TypeVar("_Value")
 
 @dataclass(frozen=True, eq=False)
 class Coded(Generic[_Value]):
-    """A column as indices into its distinct `values`, with −1 for a missing one."""
+    """A column held as indices into its distinct `values`. A missing value has the index −1."""
 
     codes: Ints
     values: Sequence[_Value]
 
     def only(self, rows: Ints) -> Coded[_Value]:
-        """These rows, and the values that they have."""
+        """Return the column of these rows alone, without the values that they do not have."""
         used, codes = np.unique(np.append(self.codes[rows], -1), return_inverse=True)
         return Coded(codes[:-1] - 1, [self.values[code] for code in used[1:]])
 
@@ -53,7 +53,7 @@ class Labelled:
     def of(
         cls, X: Any, table: Table, y: Any, weights: Any, *, drop: bool = False, tasks: Any = None
     ) -> Labelled:
-        """The usable rows of data in memory. `table` holds the columns of `X`."""
+        """Return the usable rows of data in memory. `table` holds the columns of `X`."""
         place, count = table.place, table.cells.shape[0]
         memory.check_index(X, y, "labels", place.source)
         memory.check_index(X, weights, "weights", place.source)
@@ -66,7 +66,10 @@ class Labelled:
         return cls(table, labels, weights, tasks).usable(drop=drop)
 
     def usable(self, *, drop: bool) -> Self:
-        """Without rows of weight zero, or incomplete ones to `drop`. The rest must be complete."""
+        """Return the data without rows of weight zero and, with `drop`, without incomplete ones.
+
+        Every row that is left must have a label and, if there are tasks, a task.
+        """
         rows, dropped = usable_rows(self.table, self.labels.codes, self.weights, drop=drop)
         kept = replace(self, gaps=Gaps.of(self.table, self.weights, dropped))
         if rows is not None:
@@ -75,7 +78,7 @@ class Labelled:
                 table=self.table.only(rows),
                 labels=self.labels.only(rows),
                 weights=None if self.weights is None else self.weights[rows],
-                tasks=self.tasks and self.tasks.only(rows),
+                tasks=None if self.tasks is None else self.tasks.only(rows),
             )
         for what, column in {"label": kept.labels, "task name": kept.tasks}.items():
             if column is not None and column.codes.min() < 0:
@@ -84,14 +87,14 @@ class Labelled:
         return kept
 
     def rows(self, encoding: Encoding, unknown: str | None = None) -> Rows:
-        """All the rows, whatever their task. `unknown` is as for `Encoding.apply`."""
+        """Return all rows encoded, whatever their task. `unknown` is as for `Encoding.apply`."""
         X = encoding.apply(self.table, unknown)
         return Rows(X, self.labels.codes, tuple(self.labels.values), self.weights)
 
 
 def named_items(tasks: Any) -> dict[str, tuple[Any, Any, Any]]:
-    """Each task's X, y and weights, which may be None."""
-    if hasattr(tasks, "_encoding"):  # A `Tasks`.
+    """Return each task's X, y and weights by its name. The weights may be None."""
+    if hasattr(tasks, "_encoding"):  # It is a `Tasks`, whose module imports this one.
         parts = zip(tasks.names, tasks._rows, strict=True)
         tasks = {name: (*tasks[name], part.weights) for name, part in parts}
     if isinstance(tasks, str) or not isinstance(tasks, Iterable) or hasattr(tasks, "shape"):
@@ -114,6 +117,7 @@ def named_items(tasks: Any) -> dict[str, tuple[Any, Any, Any]]:
 
 
 def task_names(values: Iterable[Any]) -> list[str]:
+    """Return the values as names of tasks, which must be distinct as text."""
     names: dict[str, None] = {}
     for name in map(level_name, values):
         if name in names:

@@ -33,7 +33,7 @@ _CHECK_LABEL = "In files, `label` names the column of classes."
 
 
 def parse_label(text: str) -> Label:
-    """The label that a cell spells. A code with leading zeros stays text.
+    """Return the label that a cell spells. A code with leading zeros stays text.
 
     >>> [parse_label(text) for text in ("+1", "1.0", "TRUE", " cat ", "007")]
     [1, 1, True, 'cat', '007']
@@ -50,14 +50,14 @@ def parse_label(text: str) -> Label:
 
 
 def label_key(label: Label) -> Label:
-    """Equal for labels that differ only by case, spaces or the way a number is written."""
+    """Return a key that is equal for labels that differ only by case, spaces or notation."""
     if isinstance(label, str):
         label = parse_label(fold(label))
     return label if isinstance(label, str) or label % 1 else int(label)
 
 
 def sorted_labels(labels: Iterable[Label]) -> list[Label]:
-    """As numbers if all are, and otherwise alphabetically, whatever the case."""
+    """Sort labels as numbers if all are numbers, and otherwise alphabetically in any case."""
     labels = list(labels)
     if all(not isinstance(label, str) or PLAIN_NUMBER.fullmatch(label) for label in labels):
         return sorted(labels, key=lambda it: (float(it) if isinstance(it, str) else it, str(it)))
@@ -80,7 +80,7 @@ def unless_sorted(order: Sequence[str]) -> tuple[str, ...]:
 
 
 def label_array(labels: Sequence[Label]) -> NDArray[Any]:
-    """Text and numbers together become objects, so that neither turns into the other."""
+    """Return labels as an array. Text beside numbers makes objects, so that neither changes."""
     mixed = len({isinstance(label, str) for label in labels}) > 1
     return np.array(labels, dtype=object if mixed else None)
 
@@ -123,11 +123,11 @@ class Classes:
         from_files: bool = False,
         order: Sequence[str] = (),
     ) -> Classes:
-        """The classes that these labels make.
+        """Return the classes that these labels make.
 
-        `from_files` is for labels of files that were read apart, as at relay sites: those that
-        differ only by case or spaces become one class, spelt as it first appears. The classes
-        are sorted, unless the files' value labels give them an `order`.
+        `from_files` is for the labels of files that were read apart, as at the sites of a relay.
+        Those that differ only by case or spaces then become one class, spelt as it first appears.
+        The classes are sorted, unless the files' value labels give them an `order`.
         """
         sets = [list(label_set) for label_set in label_sets]
         every = (label for label_set in sets for label in label_set)
@@ -151,7 +151,7 @@ class Classes:
         return cls(rest + chosen) if len(labels) == 2 else cls((-1, 1), (rest, chosen))
 
     def encode(self, rows: Rows) -> Ints:
-        """The index in `values` of each row's class."""
+        """Return the index in `values` of each row's class."""
         known = self.values if self.groups is None else self.groups[0] + self.groups[1]
         lookup = Lookup(known, label_key)
         indices = []
@@ -183,14 +183,14 @@ class Classes:
 
 
 def one_spelling(sets: Sequence[Sequence[Label]], *, keep_case: bool = False) -> dict[Label, Label]:
-    """Each label of several files, as the first file that has it spells it."""
+    """Map each label of several files to its spelling in the first file that has it."""
     every = [label for labels in sets for label in labels]
     warn_of_twins(every, "Across the files", "classes", sets)
     return first_spellings(every, (lambda label: label) if keep_case else label_key, "class")
 
 
 def _warn_of_codings(sets: Sequence[Sequence[Label]]) -> None:
-    """One file's 0 and 1 beside another's −1 and 1 are hardly three classes."""
+    """Warn if files code one yes-or-no label differently, such as 0/1 beside −1/1."""
     keys = {frozenset(map(label_key, labels)) for labels in sets}
     codings = [pair for pair in _NO_AND_YES if frozenset(pair) in keys]
     if len(codings) > 1 and all(any(own <= set(pair) for pair in codings) for own in keys):
@@ -207,7 +207,7 @@ def _warn_of_codings(sets: Sequence[Sequence[Label]]) -> None:
 def _partition(
     labels: Sequence[Label], positive: Sequence[Label]
 ) -> tuple[tuple[Label, ...], tuple[Label, ...]]:
-    """The labels that `positive` leaves out, and those that it names."""
+    """Return the labels that `positive` leaves out, and those that it names."""
     lookup = Lookup(labels, label_key)
     if all(isinstance(label, str) for label in positive):
         positive = rejoined(list(map(str, positive)), lambda it: lookup.find(it) is not None)

@@ -1,6 +1,6 @@
-"""Arrays, sparse matrices, lists and data frames, brought to one form.
+"""Bringing arrays, sparse matrices, lists and data frames to the form of a `Table`.
 
-Neither pandas nor Polars is imported here: whoever passes a frame has done that.
+Neither pandas nor Polars is imported here, since whoever passes a frame has already done that.
 """
 
 import math
@@ -32,6 +32,7 @@ _NUMERIC = "biuf"
 
 
 def _is(value: Any, library: str, kind: str) -> bool:
+    """Return whether `value` is of the class `kind` in `library`, without importing that."""
     return isinstance(value, getattr(sys.modules.get(library), kind, ()))
 
 
@@ -44,17 +45,17 @@ def is_frame(X: Any) -> bool:
 
 
 def is_numbered(X: Any) -> bool:
-    """Whether it is a frame whose columns have pandas' default names, 0, 1, …."""
+    """Return whether `X` is a frame whose columns have pandas' default names, 0, 1, …."""
     return is_frame(X) and list(X.columns) == list(range(X.shape[1]))
 
 
 def column_names(X: Any) -> tuple[str, ...] | None:
-    """A frame's column names, unless it `is_numbered`."""
+    """Return a frame's column names, or None if `X` is no frame or is only numbered."""
     return tuple(map(str, X.columns)) if is_frame(X) and not is_numbered(X) else None
 
 
 def unmasked(values: Any) -> Any:
-    """`values`, with NaN or None in the place of any masked cell."""
+    """Return `values` with NaN or None in the place of any masked cell."""
     if isinstance(values, list | tuple) and np.ma.MaskedArray in set(map(type, values)):
         values = np.ma.array(values)
     if not isinstance(values, np.ma.MaskedArray) or not np.ma.is_masked(values):
@@ -79,7 +80,7 @@ def check_index(X: Any, values: Any, what: str, source: str = "X") -> None:
 
 
 def frame_column(X: Any, index: int) -> NDArray[Any]:
-    """A column of a frame or an array, as a vector."""
+    """Return one column of a frame or an array as a vector."""
     if isinstance(X, np.ndarray):
         return X[:, index]
     return _array(X.iloc[:, index] if _is(X, "pandas", "DataFrame") else X.to_series(index))
@@ -94,10 +95,10 @@ def as_table(
     count: int | None = None,
     file: bool = False,
 ) -> Table:
-    """`X` as a table, in place if it is a C-ordered float array and nothing is categorical.
+    """Return `X` as a table. A C-ordered float array with no categorical column is not copied.
 
-    `only` picks columns of a frame. `count` is the number of columns that a model was trained
-    on, which `X` must have.
+    `only` picks columns of a frame. `count` is the number of columns that a model was trained on,
+    which `X` must have.
     """
     names, place = column_names(X), Place(source, file=file)
     if not (is_frame(X) or is_sparse(X)):
@@ -121,7 +122,7 @@ def as_table(
 
     def convert(position: int, column: int) -> NDArray[Any]:
         values, name = frame_column(X, column), column if names is None else names[column]
-        declared = _declared_levels(X, column)
+        declared = _declared_levels(X, column) if auto or column in coded else ()
         if column not in coded and not (auto and declared and _has_few_values(values)):
             numbers, text = _numbers(values, place, name)
             if text is None or not (auto and text.taken_by_auto()):
@@ -144,7 +145,8 @@ def as_table(
     cells = stack_columns(converted, (X.shape[0], len(columns)))
     if texts:
         raise not_numbers(texts, categorical, place, trained=count is not None)
-    names = names and tuple(names[column] for column in columns)
+    if names is not None:
+        names = tuple(names[column] for column in columns)
     numbered = is_numbered(X) and only is None
     return Table(
         place, names, cells, levels, numbered=numbered, orders=DeclaredOrders(tuple(orders))
@@ -170,7 +172,7 @@ def _has_few_values(values: NDArray[Any]) -> bool:
 
 
 def canonical_sparse(X: Any, source: str) -> Matrix:
-    """A float64 `csr_array` with sorted, distinct indices. The user's arrays are never changed."""
+    """Return a float64 `csr_array` with sorted, distinct indices. `X` is never changed."""
     from scipy.sparse import csr_array
 
     if X.dtype.kind not in _NUMERIC:
@@ -189,7 +191,7 @@ def canonical_sparse(X: Any, source: str) -> Matrix:
 
 
 def coded_vector(values: Any, rows: int, place: Place, what: str) -> tuple[Ints, list[Any]]:
-    """`factorize` of a value for each row, such as its label."""
+    """Check that there is one value for each row, such as its label, and `factorize` them."""
     vector = _vector(values, rows, place, what)
     try:
         return factorize(vector)
@@ -198,7 +200,7 @@ def coded_vector(values: Any, rows: int, place: Place, what: str) -> tuple[Ints,
 
 
 def row_weights(values: Any, rows: int, place: Place) -> Floats:
-    """A float64 copy of a weight for each row, checked."""
+    """Return a checked float64 copy of the rows' weights."""
     numbers, text = _numbers(_vector(values, rows, place, "weight"), place, None)
     if text is not None:
         raise InputError(f"{text.cell}: the weight {quoted(text.words[0])} is not a number.")
@@ -219,7 +221,7 @@ def _vector(values: Any, rows: int, place: Place, what: str) -> NDArray[Any]:
 
 
 def factorize(values: NDArray[Any]) -> tuple[Ints, list[Any]]:
-    """(codes, distinct plain values), with a code of −1 for a missing or infinite value."""
+    """Return a code for each value, and the distinct values. Missing or infinite ones get −1."""
     if values.dtype.kind == "O":
         seen: dict[Any, int] = {}
         codes = np.array([seen.setdefault(value, len(seen)) for value in values], dtype=np.int64)
@@ -234,7 +236,7 @@ def factorize(values: NDArray[Any]) -> tuple[Ints, list[Any]]:
 
 
 def _plain(value: Any) -> Any:
-    """A bool, int, finite float or str; or None for a value that is missing."""
+    """Return `value` as a bool, an int, a finite float or a str, or None if it is missing."""
     if isinstance(value, np.datetime64):
         return None if np.isnat(value) else str(np.datetime_as_string(value, unit="auto"))
     if isinstance(value, np.generic):
@@ -268,7 +270,7 @@ def _array(values: Any, source: str = "") -> NDArray[Any]:
 def _numbers(
     values: NDArray[Any], place: Place, name: str | int | None
 ) -> tuple[NDArray[Any], TextColumn | None]:
-    """The values as numbers, and a description of them if some are no numbers."""
+    """Return the values as numbers, and a description of the column if some are not numbers."""
     if values.dtype.kind in _NUMERIC:
         return values, None
     numbers: Floats = np.full(len(values), np.nan)
@@ -283,7 +285,8 @@ def _numbers(
     if not words:
         return numbers, None
     cell = place.of(next(iter(words.values()))[0])
-    cell += "" if name is None else f", column {quoted(name)}"
+    if name is not None:
+        cell += f", column {quoted(name)}"
     present = numbers[~np.isnan(numbers)]
     distinct, count = len(words) + len(set(present)), sum(map(len, words.values())) + len(present)
     return numbers, TextColumn(name or 0, cell, list(words), distinct, count)

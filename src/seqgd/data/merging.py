@@ -1,4 +1,4 @@
-"""One encoding from the surveys of tasks or files that never saw each other."""
+"""Settling one encoding from the surveys of tasks or files that never saw each other."""
 
 import warnings
 from collections import Counter
@@ -21,16 +21,16 @@ from seqgd.utils.limits import MAX_COLUMNS
 from seqgd.utils.text import Lookup, listed, quoted
 
 _Placed = list[tuple[ColumnSurvey, Sequence[int]]]
-"""Surveys, each with the position in it of every merged column."""
+"""Each survey is paired with the position that every merged column has in it."""
 
 
 def merge_surveys(
     surveys: Sequence[ColumnSurvey], *, from_files: bool = True, reference: Sequence[str] = ()
 ) -> Encoding:
-    """The encoding of all these tables together. Columns come in the first one's order.
+    """Return the encoding of all these tables together, with the first one's order of columns.
 
-    In files, levels that differ only by case or spaces are one level; in memory they are not.
-    `reference` is as `ReadOptions` holds it.
+    In files, levels that differ only by case, spaces or notation are one level. In memory they are
+    not. `reference` has the form that `ReadOptions` holds.
     """
     keep_case = _all_or_none(surveys, "`keep_case=True`", lambda survey: survey.keep_case)
     if any(survey.index_base is not None for survey in surveys):
@@ -40,7 +40,7 @@ def merge_surveys(
     # A word that only some sites take for missing may be a value at the others.
     na = tuple(word for word in surveys[0].na if all(word in survey.na for survey in surveys))
     encoding = replace(encoding, keep_case=keep_case, na=na)
-    # Programs rely on sorted features, so only these two ask for a declared order.
+    # Programs rely on sorted levels, so a declared order holds only for "first" and value labels.
     if "first" in reference or encoding.orders.value_labels:
         encoding = in_declared_order(encoding)
     encoding = with_reference(encoding, reference)
@@ -110,11 +110,10 @@ def _check_terms(encoding: Encoding) -> None:
     """Refuse features that share a name, and warn of a column that is left with no feature."""
     if not encoding.levels:
         return
-    feature, count = Counter(encoding.features).most_common(1)[0] if encoding.width else ("", 0)
-    if count > 1:
+    if repeated := [name for name, count in Counter(encoding.features).items() if count > 1]:
         raise InputError(
-            f"Two features would both be called {quoted(feature)}, since a categorical column's "
-            "are called COLUMN=LEVEL. Rename one of the columns, or leave it out."
+            f"Two features would both be called {quoted(repeated[0])}, since that of a "
+            "level is called COLUMN=LEVEL. Rename one of the columns, or leave it out."
         )
     for column, level in (encoding.reference or {}).items():
         if not encoding.levels[column]:
@@ -134,6 +133,7 @@ def _report_filled(gaps: Ints, encoding: Encoding) -> None:
 
 
 def _positions(survey: ColumnSurvey, first: ColumnSurvey, with_ignore: str) -> Sequence[int]:
+    """Return the position in `survey` of each column of `first`. They must have the same columns."""
     names, wanted = names_beside(survey, first), names_beside(first, survey)
     if names is None or wanted is None or names == wanted:
         if survey.count != first.count:
@@ -160,7 +160,7 @@ def _positions(survey: ColumnSurvey, first: ColumnSurvey, with_ignore: str) -> S
 def _merge_levels(
     placed: _Placed, first: ColumnSurvey, from_files: bool
 ) -> dict[int, dict[str, float]]:
-    """For each categorical column, what each level counts for, with the levels sorted."""
+    """Return the rows, or their weight, at each level of each categorical column, sorted."""
     name = Encoding(first.count, first.names).name
     for survey, at in placed:
         if survey.levels.keys() != {at[column] for column in first.levels}:
@@ -186,7 +186,7 @@ def _merge_levels(
 
 
 def _merge_indexed(surveys: Sequence[ColumnSurvey]) -> Encoding:
-    """svmlight files share one index base, and the width of the widest."""
+    """Merge the surveys of svmlight files, which share an index base and the greatest width."""
     for survey in surveys:
         if survey.index_base is None:
             raise InputError(
@@ -218,6 +218,7 @@ def _wants_means(surveys: Sequence[ColumnSurvey]) -> bool:
 def _all_or_none(
     surveys: Sequence[ColumnSurvey], option: str, used: Callable[[ColumnSurvey], bool]
 ) -> bool:
+    """Return whether the surveys were taken with `option`, and refuse a mixture."""
     kinds = {used(survey): survey.source for survey in surveys}
     if len(kinds) > 1:
         raise InputError(
@@ -228,9 +229,9 @@ def _all_or_none(
 
 
 def _means(sums: Floats, present: Floats, encoding: Encoding, with_ignore: str) -> Floats:
-    """Means of the columns, from `sums` (surveys × columns) and the count of values in each."""
+    """Return the columns' means, from each survey's `sums` and the total count of values."""
     with np.errstate(all="ignore"):
-        # Sorted, so that the order of the surveys does not change the last bit.
+        # The sums are sorted, so that the order of the surveys does not change the last bit.
         means: Floats = np.sort(sums, axis=0).sum(axis=0) / present
     if not np.isfinite(means).all():
         column = int(np.isfinite(means).argmin())

@@ -1,4 +1,4 @@
-"""One task's validated rows."""
+"""The validated rows of one task."""
 
 from __future__ import annotations
 
@@ -18,24 +18,24 @@ from seqgd.utils.threads import map_blocks
 
 _HASH_BLOCK = 2**20
 _THREADED_GROUP = 2**16
-"""Entries from which copying a group, which releases the GIL, outweighs the Python around it."""
+"""From this many entries a group, copying the groups is worth sharing between threads."""
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Finite features `X` and labels: row i's is `labels[codes[i]]`, and every label occurs."""
+    """Finite features `X` with labels. Row i has `labels[codes[i]]`, and every label occurs."""
 
     X: Matrix
     codes: Ints
     labels: tuple[Label, ...]
     weights: Floats | None = None
-    """What each row counts for: finite, and above zero."""
+    """These say what each row counts for. They are finite, and above zero."""
     places: Mapping[Label, str] | None = None
-    """For messages: where in a file each label first stands."""
+    """For messages, this holds the place in a file where each label first stands."""
 
     @classmethod
     def concatenate(cls, parts: Sequence[Rows]) -> Rows:
-        """`parts`, all dense or all sparse, one after another."""
+        """Return the rows of all `parts`, one after another. All are dense, or all are sparse."""
         if len(parts) == 1:
             return parts[0]
         index: dict[Label, int] = {}
@@ -55,24 +55,24 @@ class Rows:
         return cls(X, np.concatenate(codes).astype(np.int64), tuple(index), weights, places or None)
 
     def counts(self) -> Floats:
-        """What each row counts for, whether or not it has a weight."""
+        """Return what each row counts for: its weight, or else 1."""
         return np.ones(len(self.codes)) if self.weights is None else self.weights
 
     def take(self, index: slice | Ints) -> Rows:
-        """These rows only. A slice of a dense matrix is a view."""
+        """Return only these rows. A slice of a dense matrix is a view, and not a copy."""
         used, codes = np.unique(self.codes[index], return_inverse=True)
         labels = tuple(self.labels[i] for i in used)
         weights = None if self.weights is None else self.weights[index]
         return Rows(self.X[index], codes.astype(np.int64), labels, weights, self.places)
 
     def split(self, groups: Mapping[str, slice | Ints]) -> dict[str, Rows]:
-        """`take` for each group."""
+        """Return the rows of each group."""
         if self.X.size < _THREADED_GROUP * len(groups):
             return {name: self.take(index) for name, index in groups.items()}
         return dict(zip(groups, map_blocks(self.take, [*groups.values()]), strict=True))
 
     def fingerprint(self) -> str:
-        """A hash of the content, the same on any machine and however the labels were spelt."""
+        """Return a hash of the content. It is the same on any machine, and for any spelling."""
         first_rows = np.unique(self.codes, return_index=True)[1]
         order = np.argsort(first_rows)
         header = [self.X.shape, self.X.dtype.name, [label_key(self.labels[i]) for i in order]]
@@ -89,7 +89,7 @@ class Rows:
 
 
 def column_means(parts: Sequence[Rows]) -> Floats:
-    """Over all these rows, by their weights: one pass, and no copy of any matrix."""
+    """Return the weighted means over all these rows, in one pass and without copying them."""
     total = np.zeros(parts[0].X.shape[1])
     with np.errstate(over="ignore", invalid="ignore"):
         for part in parts:

@@ -18,8 +18,10 @@ from seqgd.utils.text import counted, fold, quoted
 
 @dataclass(frozen=True)
 class Gaps:
-    """The missing cells of some data. If any rows were dropped they went with those rows, and
-    otherwise they were filled."""
+    """The missing cells of some data.
+
+    If any rows were dropped, the cells went with those rows. Otherwise they were filled.
+    """
 
     cells: tuple[tuple[str, int], ...] = ()
     """Each pair holds a feature column's name and the number of its missing cells."""
@@ -78,7 +80,7 @@ def cells_by_column(cells: Sequence[tuple[str, int]], most: int = 6) -> str:
 
 
 def check_weights(weights: Floats, place: Place) -> Floats:
-    """`weights`, if each is finite and none is negative."""
+    """Return `weights`, once it is checked that each is finite and none is negative."""
     if not (sound := np.isfinite(weights) & (weights >= 0)).all():
         row = int(sound.argmin())
         shown = "missing" if np.isnan(weights[row]) else f"{weights[row]:g}"
@@ -93,7 +95,10 @@ def check_weights(weights: Floats, place: Place) -> Floats:
 def usable_rows(
     table: Table, labels: Ints, weights: Floats | None, *, drop: bool
 ) -> tuple[Ints | None, int]:
-    """The rows to keep, or None for all; and how many `drop` left out. Label −1 is missing."""
+    """Return the rows to keep, or None for all, and the number of rows that `drop` left out.
+
+    A label of −1 is missing.
+    """
     kept = np.ones(len(labels), dtype=bool) if weights is None else weights > 0
     source, dropped = table.place.source, 0
     if not kept.any():
@@ -104,7 +109,8 @@ def usable_rows(
         if not kept.any():
             raise InputError(
                 f"{source}: every row has a missing feature or label, so `missing='drop'` leaves "
-                f"none. Use `missing='mean'`, or leave out the emptiest columns{table.place.by}."
+                f"none. Use `missing='mean'`, or leave out the emptiest columns"
+                f"{table.place.with_ignore}."
             )
         warnings.warn(
             f"{counted(dropped, 'row')} of {len(labels):,} {'was' if dropped == 1 else 'were'} "

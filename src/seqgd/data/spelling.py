@@ -1,4 +1,4 @@
-"""When two spellings are one level, task or class, and when to tell the user so."""
+"""The rules by which two spellings are one level, task or class, and the warnings about them."""
 
 import re
 import warnings
@@ -20,7 +20,7 @@ _MOMENT = re.compile(
 
 
 def name_key(keep_case: bool) -> Callable[[str], str]:
-    """What makes a file's levels or task names equal: `level_key`, or that with case kept."""
+    """Return the key that makes two names in a file equal. Case counts only with `keep_case`."""
     return (lambda name: without_zero_fraction(tidy(name))) if keep_case else level_key
 
 
@@ -47,7 +47,7 @@ def number_spelling(text: str, *, keep_zeros: bool = False) -> str:
 
 
 def iso_spelling(text: str) -> str:
-    """`text`, in one spelling if it is a date and time.
+    """Return `text` in one spelling if it is a date and time, and otherwise as it is.
 
     >>> iso_spelling("2020-01-31T00:00:00.000"), iso_spelling("2020-01-31T09:30Z")
     ('2020-01-31', '2020-01-31 09:30:00+00:00')
@@ -61,7 +61,7 @@ def iso_spelling(text: str) -> str:
 
 
 def feature_key(feature: str) -> str:
-    """Equal for features that differ only in how a name or a level is spelt."""
+    """Return a key that is equal for features whose name or level is only spelt differently."""
     column, equals, level = feature.rpartition("=")
     if not equals:
         return fold(feature)
@@ -71,7 +71,7 @@ def feature_key(feature: str) -> str:
 def first_spellings(
     values: Iterable[_Value], key: Callable[[Any], Hashable], what: str
 ) -> dict[_Value, _Value]:
-    """For the values of several files, the first with the same `key`."""
+    """Map each of the values of several files to the first value that has the same `key`."""
     groups: dict[Hashable, dict[_Value, None]] = {}
     for value in values:
         groups.setdefault(key(value), {})[value] = None
@@ -80,7 +80,10 @@ def first_spellings(
 
 
 def warn_of_case(groups: Iterable[Collection[Any]], where: str, what: str) -> None:
-    """Each group's spellings were merged. `AA` and `Aa` may be a slip, or two genotypes."""
+    """Warn if the spellings that were merged into one of the `groups` differ by case.
+
+    `AA` and `Aa` may be a slip, or they may be two genotypes.
+    """
     cased = level_match(keep_case=True) if what == "level" else name_key(keep_case=True)
     for group in (group for group in groups if len(group) > 1):
         words = {cased(it): it for it in group if isinstance(it, str)}
@@ -126,7 +129,10 @@ def warn_of_numbers(spellings: Iterable[str], key: Callable[[str], str], where: 
 def warn_of_twins(
     values: Iterable[Any], where: str, what: str, told: Sequence[Collection[Any]] = ()
 ) -> None:
-    """`yes.` beside `yes` is probably a slip. Those within one set of `told` are known already."""
+    """Warn of a value such as `yes.` beside `yes`, which is probably a slip.
+
+    A pair that lies within one set of `told` has had its warning already.
+    """
     words = {fold(value): value for value in values if isinstance(value, str)}
     for key, word in words.items():
         twin = words.get(key[:-1]) if key.endswith((".", ",", ";")) else None

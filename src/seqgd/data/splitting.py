@@ -1,4 +1,4 @@
-"""Which rows make which task."""
+"""The ways to divide rows into tasks: by name, by position and by class."""
 
 import operator
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from seqgd.utils.arrays import Ints
 from seqgd.utils.limits import MAX_TASKS
 
 Groups: TypeAlias = dict[str, slice | Ints]
-"""The rows of each task. Consecutive rows are a slice, so that taking them copies nothing."""
+"""This holds each task's rows. Consecutive rows are a slice, so that taking them copies nothing."""
 
 
 def check_task_count(count: int) -> None:
@@ -24,14 +24,14 @@ def check_task_count(count: int) -> None:
 
 
 def by_name(codes: Ints, names: Sequence[str]) -> Groups:
-    """Row i goes to task `names[codes[i]]`. Tasks come in the order in which they first appear."""
+    """Put row i in the task `names[codes[i]]`. Tasks keep the order in which they first appear."""
     check_task_count(len(names))
     groups = zip(names, _members(codes, len(names)), strict=True)
     return {name: _compact(rows) for name, rows in sorted(groups, key=lambda group: group[1][0])}
 
 
 def by_position(rows: int, tasks: Any) -> Groups:
-    """`tasks` runs of consecutive rows. The first ones are longer by a row, if any must be."""
+    """Make `tasks` runs of consecutive rows. The first are one row longer, if any must be."""
     tasks = _positive(tasks, "`split_rows`")
     if tasks > rows:
         raise InputError(f"`split_rows={tasks}` would leave a task empty: there are {rows} rows.")
@@ -42,7 +42,7 @@ def by_position(rows: int, tasks: Any) -> Groups:
 
 
 def by_class(codes: Ints, labels: Sequence[Label], size: Any) -> Groups:
-    """Tasks of `size` classes each, in sorted order. The last one takes what is left."""
+    """Make tasks of `size` classes each, in sorted order. The last one takes what is left."""
     size = _positive(size, "`split_classes`")
     rank = {label: index for index, label in enumerate(sorted_labels(labels))}
     tasks = np.array([rank[label] // size for label in labels], dtype=np.int64)
@@ -51,11 +51,13 @@ def by_class(codes: Ints, labels: Sequence[Label], size: Any) -> Groups:
 
 
 def _members(codes: Ints, count: int) -> list[Ints]:
+    """Return the rows that have each of the `count` codes."""
     ends = np.cumsum(np.bincount(codes, minlength=count))
     return np.split(np.argsort(codes, kind="stable"), ends[:-1])
 
 
 def _compact(rows: Ints) -> slice | Ints:
+    """Return increasing row numbers as a slice if they are consecutive."""
     first, last = int(rows[0]), int(rows[-1])
     return slice(first, last + 1) if last - first + 1 == len(rows) else rows
 

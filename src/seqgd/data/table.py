@@ -18,7 +18,7 @@ from seqgd.utils.text import fold, quoted
 from seqgd.utils.threads import map_blocks
 
 MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?")
-"""What a file's missing number may look like, in lower case."""
+"""A missing number in a file may look like any of these, whatever its case."""
 
 _BLOCK = 2**18
 _ZERO_FRACTION = re.compile(r"^([+-]?[0-9]+)\.0+$")
@@ -26,34 +26,35 @@ _ZERO_FRACTION = re.compile(r"^([+-]?[0-9]+)\.0+$")
 
 @dataclass(frozen=True, eq=False)
 class Place:
-    """Where rows came from, for messages. Without `lines`, rows count from 0, as Python does."""
+    """Where rows came from, for messages. Without `lines`, rows count from 0, as in Python."""
 
     source: str
     unit: str = "row"
     lines: Ints | range | None = None
     file: bool = False
-    """Whether the options of `seqgd.read` are on offer."""
+    """This is true if the rows are a file's, so that messages can offer the options of `read`."""
     blank_causes: str = ""
-    """A sentence on why a cell of this format may be empty unawares."""
+    """This sentence says why a cell of this format may be empty without the user knowing."""
     blank_lines: Sequence[int] = ()
-    """Rows of empty cells, which were skipped."""
+    """These lines held only empty cells, and were skipped."""
 
     def line(self, row: int) -> int:
         return row if self.lines is None else int(self.lines[row])
 
     def of(self, row: int) -> str:
+        """Return the place of a row as a message names it, such as "a.csv, line 7"."""
         return f"{self.source}, {self.unit} {self.line(row)}"
 
     def take(self, rows: slice | Ints, count: int) -> Place:
-        """Of some of the `count` rows, which keep their numbers."""
+        """Return the place of some of the `count` rows, which keep their numbers."""
         lines = range(count) if self.lines is None else self.lines
         if not isinstance(lines, range):
             return replace(self, lines=lines[rows])
         return replace(self, lines=lines[rows] if isinstance(rows, slice) else lines.start + rows)
 
     @property
-    def by(self) -> str:
-        """The end of "leave the column out"."""
+    def with_ignore(self) -> str:
+        """These words end the advice to leave a column out, since only files have `ignore`."""
         return " with `ignore`" if self.file else ""
 
 
@@ -77,8 +78,9 @@ class Table:
     """Feature columns before any encoding.
 
     `cells` is rows × columns, with NaN where a value is missing. A categorical column j holds
-    indices into `levels[j]`. If `indexed`, column j is svmlight index j, whose base is unsettled.
-    If `numbered`, the columns are a pandas frame's 0, 1, …, and have no other `names`.
+    indices into `levels[j]`. If the table is `indexed`, column j is the svmlight index j, and it is
+    not yet settled whether those count from 0 or 1. If it is `numbered`, the columns are a pandas
+    frame's 0, 1, …, and have no other `names`.
     """
 
     place: Place
@@ -103,16 +105,16 @@ class Table:
         return self._first_gap is not None
 
     def column(self, index: int) -> str:
-        """A column as a message names it."""
+        """Return a column as a message names it."""
         return f"column {index if self.names is None else quoted(self.names[index])}"
 
     def take(self, rows: slice | Ints) -> Table:
-        """Some rows, which keep their numbers."""
+        """Return the table of some rows, which keep their numbers in messages."""
         place = self.place.take(rows, self.cells.shape[0])
         return replace(self, place=place, cells=self.cells[rows])
 
     def only(self, rows: Ints) -> Table:
-        """As if the other rows had never been there: their levels go too."""
+        """Return the table as if it had only these rows, without the levels of the others."""
         table, levels = self.take(rows), {}
         for column, names in self.levels.items():
             codes = table.cells[:, column]
@@ -122,16 +124,16 @@ class Table:
         return replace(table, levels=levels)
 
     def incomplete_rows(self) -> NDArray[np.bool_]:
-        """Whether each row has a missing value."""
+        """Return for each row whether it has a missing value."""
         if self.dense:
             return np.asarray(np.isnan(self.cells.min(axis=1, initial=0)))
         absent = np.flatnonzero(np.isnan(self.cells.data))
         return np.asarray(np.diff(np.searchsorted(absent, self.cells.indptr)) > 0)
 
     def check(self, *, allow_missing: bool, new_rows: bool = False) -> bool:
-        """Refuse infinities, and missing values unless allowed. True if any value is missing.
+        """Refuse infinities, and missing values unless allowed. Return whether any is missing.
 
-        `new_rows` are those that a trained model meets, for which `unknown` is on offer.
+        `new_rows` says that a trained model meets the rows, so that the error can offer `unknown`.
         """
         if not self.has_gaps:
             return False
@@ -150,7 +152,7 @@ class Table:
         return self._first(lambda block: ~np.isfinite(block))
 
     def _first(self, test: Callable[[NDArray[Any]], NDArray[np.bool_]]) -> int | None:
-        """The position of the first stored value that passes `test`, with no large temporary."""
+        """Return the position of the first stored value that passes `test`, block by block."""
         values = self._values
 
         def search(start: int) -> int | None:
@@ -174,7 +176,7 @@ class Table:
         else:
             ways = (
                 "give it the column's mean with `missing='mean'`, leave such rows out with "
-                f"`missing='drop'`, or leave the column out{self.place.by}"
+                f"`missing='drop'`, or leave the column out{self.place.with_ignore}"
             )
         causes = self.place.blank_causes
         return InputError(
@@ -183,12 +185,15 @@ class Table:
 
 
 def level_name(value: Any) -> str:
-    """A categorical value or a task's name as text, with 1.0 written as 1."""
+    """Return a categorical value or a task's name as text, with 1.0 written as 1."""
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
 
 
 def level_key(level: str) -> str:
-    """Equal for levels that differ only by case, spaces or a trailing `.0`."""
+    """Return a key that is equal for levels that differ only by case, spaces or a final `.0`.
+
+    The fingerprints in relay files depend on it, so it must not change.
+    """
     return without_zero_fraction(fold(level))
 
 
@@ -197,7 +202,7 @@ def without_zero_fraction(text: str) -> str:
 
 
 def marks_a_gap(word: str) -> bool:
-    """Whether a level or label probably means "missing". `none` is as often an answer."""
+    """Return whether a level or label probably means "missing". `none` is as often an answer."""
     return fold(word) in MISSING and fold(word) != "none"
 
 
@@ -219,7 +224,7 @@ def check_table_size(rows: int, columns: int, where: str) -> None:
 
 
 def stack_columns(columns: Iterator[NDArray[Any]], shape: Sequence[int]) -> Matrix:
-    """A C-ordered float64 matrix of `columns`, which are held only a few at a time."""
+    """Return a C-ordered float64 matrix of `columns`, holding only a few of them at a time."""
     rows, count = shape
     matrix = np.empty((rows, count))
     # Writing neighbouring columns together fills whole cache lines.

@@ -41,13 +41,14 @@ class Tasks:
         left out.
     categorical : sequence of str or int, or "auto", default=()
         The names or positions of columns that become one-hot columns. "auto" stands for every
-        column of text with at most 100 distinct values.
+        column of text, pandas category or Polars enum with at most 100 distinct values.
     missing : {"error", "mean", "drop"}, default="error"
         For a value that is NaN, None or masked: refuse it, fill in its column's mean over all
         tasks, or leave its row out. "drop" also leaves out a row whose label is missing.
     reference : "first" or mapping, optional
-        The level of a categorical column that gets no feature: the first of each in sorted
-        order, or a level by column, as in ``{"ward": "A"}`` or ``"ward=A"``.
+        The level of a categorical column that gets no feature: the first of each, or a level by
+        column, as in ``{"ward": "A"}`` or ``"ward=A"``. Under "first", the levels are in the
+        order that a pandas category or a Polars enum declares, and otherwise they are sorted.
 
     Raises
     ------
@@ -75,11 +76,11 @@ class Tasks:
     _rows: tuple[Rows, ...]
     _encoding: Encoding
     _source: Source | None
-    _by_class: bool  # Whether a row's class decides its task.
-    # The columns as they were given, where the encoding changed them: as held-out data, they
-    # must get the training data's levels and means instead of their own.
+    _by_class: bool  # This is true if a row's class decides its task.
+    # Where the encoding changed the columns, they are also kept as they were given. As held-out
+    # data, they must get the training data's levels and means instead of their own.
     _tables: tuple[Table, ...] | None
-    # A summary of each file, if the tasks were read from several, for naming their disagreements.
+    # If the tasks were read from several files, these summaries show where those disagree.
     _profiles: tuple[Profile, ...] = ()
     _gaps: Gaps = NO_GAPS
 
@@ -179,7 +180,7 @@ class Tasks:
         tables: Iterable[Table] | None = None,
         gaps: Gaps = NO_GAPS,
     ) -> Tasks:
-        """Tasks of rows that are already encoded. `tables` is consumed only if it is needed."""
+        """Return tasks of rows that are already encoded. `tables` is consumed only if needed."""
         tasks = cls.__new__(cls)
         tasks._set(rows, encoding, source, tables)
         tasks._gaps = gaps
@@ -236,7 +237,7 @@ class Tasks:
         return iter(self._names)
 
     def __getitem__(self, name: str) -> tuple[Matrix, NDArray[Any]]:
-        """A task's feature matrix and labels."""
+        """Return a task's feature matrix and labels."""
         if str(name) not in self._names:
             raise KeyError(f"There is no task {quoted(name)}. The tasks are {listed(self._names)}.")
         rows = self._rows[self._names.index(str(name))]
@@ -250,14 +251,17 @@ class Tasks:
 
 
 def with_means(encoding: Encoding, tasks: Iterable[Rows]) -> Encoding:
-    """`encoding`, with the means of the training rows that it made."""
+    """Return `encoding` with the means of the training rows that it made."""
     if encoding.means is not None:
         return encoding
     return encoding.with_means(column_means(list(tasks)))
 
 
 def _columns_apart(X: Any, *vectors: Any) -> tuple[list[Any], list[int] | None]:
-    """`vectors`, with a column of `X` for any that is its name; and the other columns."""
+    """Replace each of `vectors` that names a column of `X` with that column.
+
+    Return the vectors, and the positions of the other columns, or None if none was named.
+    """
     names = memory.column_names(X) or ()
     found = [
         find_column(it, names, len(names), "X") if names and isinstance(it, str) else None
@@ -275,6 +279,7 @@ def _column_list(columns: Sequence[str | int]) -> list[str | int]:
 
 
 def _own_encoding(parts: Sequence[Labelled], missing: str, reference: Any) -> Encoding:
+    """Return the encoding that these tables in memory settle among themselves."""
     if missing == "error":
         for part in parts:
             if part.table.levels:  # A column with no level at all has to be named before the merge.

@@ -1,4 +1,4 @@
-"""Feature columns that hold text: which `categorical='auto'` takes, and what to say of the rest."""
+"""Feature columns that hold text: those that `categorical='auto'` takes, and errors for others."""
 
 import re
 import warnings
@@ -23,13 +23,13 @@ _DATE = re.compile(
 
 @dataclass(frozen=True)
 class TextColumn:
-    """A column with `values` cells that are not missing, `distinct` of them different."""
+    """A column with text in it. Of its `values` cells that are not missing, `distinct` differ."""
 
     name: str | int
     cell: str
-    """Where its first word is."""
+    """This is the place of its first word."""
     words: Sequence[str]
-    """The different cells that are no numbers, in order."""
+    """These are its different cells that are not numbers, in the order of the rows."""
     distinct: int
     values: int
 
@@ -46,9 +46,11 @@ class TextColumn:
 
     @property
     def is_id(self) -> bool:
+        """Whether it has too many different values to be categorical, or never repeats one."""
         return self.distinct > MAX_AUTO_LEVELS or self.distinct == self.values > 2
 
     def taken_by_auto(self) -> bool:
+        """Return whether "auto" makes it categorical, and warn if it is mostly numbers."""
         taken = self.distinct <= MAX_AUTO_LEVELS
         if taken and self.is_numeric:
             warnings.warn(
@@ -68,10 +70,10 @@ def not_numbers(
     trained: bool,
     gaps: bool = False,
 ) -> InputError:
-    """One error for all these columns, with the options that read them.
+    """Return one error for all these columns, which offers the options that would read them.
 
-    `given` are a file's options, or else just `categorical`. `gaps` tells whether any cell is
-    missing. Once a model is `trained`, its columns are settled.
+    `given` are a file's options or, for data in memory, just `categorical`. `gaps` says whether any
+    cell is missing. Once a model is `trained` its columns are settled, so only `na` is offered.
     """
     first, *others = columns
     message = f"{first.cell}: {quoted(first.words[0])} is not a number."
@@ -86,9 +88,13 @@ def not_numbers(
     if trained:
         message += " The training data had numbers there."
     elif all(it.is_date for it in columns):
-        message += f" Leave dates out{place.by}, or turn them into numbers, such as an age."
+        message += (
+            f" Leave dates out{place.with_ignore}, or turn them into numbers, such as an age."
+        )
     else:
-        message += f" Correct it, leave the column out{place.by}, or name it in `categorical`."
+        message += (
+            f" Correct it, leave the column out{place.with_ignore}, or name it in `categorical`."
+        )
 
     keywords: dict[str, object] = {}
     if isinstance(given, ReadOptions):

@@ -1,4 +1,4 @@
-"""Users' text: comparing it loosely, and showing or writing it safely."""
+"""Helpers for a user's text: comparing it loosely, splitting lists, and showing it safely."""
 
 import re
 import unicodedata
@@ -17,7 +17,7 @@ _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff"))
 
 
 def printable(text: str) -> str:
-    r"""`text` with control characters spelt out, so that a terminal shows them and obeys none.
+    r"""Return `text` with its control characters spelt out, so that no terminal obeys them.
 
     >>> print(printable("\x1b[31mrot\n"))
     \x1b[31mrot\n
@@ -30,7 +30,7 @@ def printable(text: str) -> str:
 
 
 def csv_safe(text: str) -> str:
-    """`text` behind an apostrophe if a spreadsheet would take it for a formula.
+    """Return `text`, behind an apostrophe if a spreadsheet would take it for a formula.
 
     >>> csv_safe("=1+1"), csv_safe("-1")
     ("'=1+1", '-1')
@@ -40,40 +40,41 @@ def csv_safe(text: str) -> str:
 
 
 def tidy(text: str) -> str:
-    """`text` without stray spaces or invisible marks, and with its accents composed."""
+    """Return `text` without stray spaces or invisible marks, and with its accents composed."""
     if not text.isascii():
         text = unicodedata.normalize("NFC", text.translate(_INVISIBLE))
     return " ".join(text.split())
 
 
 def fold(text: str) -> str:
-    """What is left of `text` when case and stray spaces do not count."""
+    """Return a key that is equal for texts that differ only by case and stray spaces."""
     text = tidy(text).casefold()
     return text if text.isascii() else text.translate(_FULL_WIDTH)
 
 
 def quoted(value: object) -> str:
-    """A user's value as a message shows it: quoted if it is text, escaped, and cut short."""
+    """Return a user's value as a message shows it. Text is quoted, escaped and cut short."""
     if isinstance(value, str):
         return repr(value if len(value) <= 60 else value[:57] + "...")
     return str(value)
 
 
 def counted(count: int, noun: str) -> str:
-    """A count, which may have a hundred digits, and its noun.
+    """Return a count, which may have a hundred digits, with its noun.
 
     >>> counted(1, "row"), counted(12_000, "row"), counted(10**100, "cycle")
     ('1 row', '12,000 rows', '1e100 cycles')
     """
-    return f"{whole(count)} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{whole(count)} {noun}s"
 
 
 def whole(count: int) -> str:
+    """Return a count with its thousands separated or, from 10¹² on, with an exponent."""
     return f"{count:,}" if count < 10**12 else f"{count:.6g}".replace("e+", "e")
 
 
 def listed(values: Sequence[object], most: int = 8) -> str:
-    """The first few `values`, for a message.
+    """Return the first few `values` as a message lists them.
 
     >>> listed(["a", 2, "c"], most=2)
     "'a', 2 and 1 more"
@@ -142,7 +143,7 @@ def rejoined(items: Sequence[str], is_known: Callable[[str], bool]) -> list[str]
 
 
 class Lookup:
-    """Positions of values: by an exact match, or else by the only value with the same `key`."""
+    """This finds the position of a value: by an exact match, or else by a `key` only it has."""
 
     def __init__(self, values: Iterable[Hashable], key: Callable[[Any], Hashable] = fold) -> None:
         self._exact = {value: index for index, value in enumerate(values)}

@@ -1,1 +1,1 @@
-"""One reader for every command: delimited text, xlsx, Parquet, .npz and svmlight."""
+"""The one reader of files that every command uses, with a module for each format."""

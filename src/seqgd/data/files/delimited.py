@@ -32,7 +32,10 @@ _BLOCK = 2**19
 def open_delimited(
     text: bytes, source: str, options: ReadOptions, wanted: Collection[str]
 ) -> Sheet:
-    """`text` is UTF-8 with Unix line ends, and `wanted` are names that the header should have."""
+    """Return the sheet of `text`, which is UTF-8 with Unix line ends.
+
+    `wanted` are names that the header should have.
+    """
     delimiter, names, header_line, skip = find_layout(text, source, options, wanted)
     needed = max((index + 1 for index, name in enumerate(names) if name), default=len(names))
     # In a file of semicolons, only the text shows whether 1.234 might be a thousand and more.
@@ -43,8 +46,11 @@ def open_delimited(
 
 @dataclass(frozen=True)
 class _Body:
-    """The lines after the first `skip`, as `width` columns. The last ones may lack a name, and
-    then a row may end after `needed` cells."""
+    """The lines of a file after the first `skip`, which hold `width` columns.
+
+    The last columns may lack a name, and a row may then end after `needed` cells. If the body is
+    `typed`, Polars may parse its numbers, since they have a decimal point.
+    """
 
     text: bytes
     source: str
@@ -56,7 +62,8 @@ class _Body:
 
     def load(self, numeric: Collection[int]) -> tuple[pl.DataFrame, Place]:
         numeric = set(numeric) if self.typed else set()
-        lines = range(self.skip + 1, self._count(b"\n") + (not self.text.endswith(b"\n")) + 1)
+        last_line = self._count(b"\n") + (0 if self.text.endswith(b"\n") else 1)
+        lines = range(self.skip + 1, last_line + 1)
         frame = self._load_regular(numeric, len(lines))
         if frame is not None:
             return without_blank_rows(frame, Place(self.source, "line", lines, file=True))
@@ -68,7 +75,7 @@ class _Body:
         return frame, place
 
     def _load_regular(self, numeric: Collection[int], lines: int) -> pl.DataFrame | None:
-        """The rows, if each line is one of them and has every cell."""
+        """Return the rows if each line is one of them and has every cell, and otherwise None."""
         start = sum(map(len, itertools.islice(io.BytesIO(self.text), self.skip)))
         mark, quotes = self.delimiter.encode(), self.text.find(b'"', start) >= 0
         if self.delimiter == " " or (quotes and not self._well_quoted(start)):
@@ -84,7 +91,10 @@ class _Body:
         return frame if self._count(mark, start) == lines * (self.width - 1) else None
 
     def _well_quoted(self, start: int) -> bool:
-        """Whether every quote opens a cell, closes one, or is doubled. Polars lets others pass."""
+        """Return whether every quote opens a cell, closes one, or is doubled.
+
+        Polars lets other quotes pass.
+        """
         data = np.frombuffer(self.text, dtype=np.uint8)[start:]
         quotes = np.flatnonzero(data == ord('"'))
         before, after = quotes[0::2] - 1, quotes[1::2] + 1
@@ -93,7 +103,7 @@ class _Body:
         return len(quotes) % 2 == 0 and bool(allowed.all())
 
     def _count(self, mark: bytes, start: int = 0) -> int:
-        """`bytes.count`, ten times as fast."""
+        """Count a byte as `bytes.count` does, but in blocks that threads share."""
         data = np.frombuffer(self.text, dtype=np.uint8)
 
         def count(block: int) -> int:
@@ -102,7 +112,7 @@ class _Body:
         return sum(map_blocks(count, range(start, len(data), _BLOCK)))
 
     def _rewritten(self) -> tuple[bytes, Place]:
-        """Plain CSV with a line to skip and no blank rows, and the line that each row was on."""
+        """Return the rows as plain CSV below one line to skip, and the line that each was on."""
         output, numbers, blank, swallowing = io.StringIO(), array("q"), [], []
         output.write("rows\n")
         writer = csv.writer(output, lineterminator="\n")
@@ -124,7 +134,8 @@ class _Body:
                 f"{self.source}, line {line} has a stray or unclosed quote, or too long a cell "
                 f"({error}). Correct the line, or check `delimiter`."
             ) from None
-        for first, last in swallowing[:1]:
+        if swallowing:
+            first, last = swallowing[0]
             warnings.warn(
                 f"{self.source}, line {first}: a quoted cell runs on to line {last} and swallows "
                 "what look like whole rows, so those lines are read as one row. If its quotes are "
@@ -136,11 +147,14 @@ class _Body:
         return output.getvalue().encode(), place
 
     def _holds_rows(self, cell: str) -> bool:
-        """Whether a quoted cell has the delimiters of one row for each of its line ends."""
+        """Return whether a quoted cell has the delimiters of one row for each line end in it."""
         return cell.count(self.delimiter) == cell.count("\n") * (self.width - 1) > 0
 
     def _whole(self, cells: list[str], usual: int, line: int) -> list[str]:
-        """`cells` as exactly `width` cells: only empty ones at the end may come or go."""
+        """Return exactly `width` cells. Only empty ones at the end may be added or removed.
+
+        `usual` is the number of cells in the first row.
+        """
         count = len(cells)
         if count < self.needed or any(map(str.strip, cells[self.width :])):
             expected = self.needed
@@ -159,7 +173,7 @@ class _Body:
 def _parse(
     text: bytes, delimiter: str, skip: int, width: int, numeric: Collection[int]
 ) -> pl.DataFrame:
-    """The `numeric` columns as floats if all their cells are plainly that, and otherwise text."""
+    """Parse the `numeric` columns as floats if all their cells plainly are, and else as text."""
     schema = {str(j): pl.Float64() if j in numeric else pl.String() for j in range(width)}
     try:
         return pl.read_csv(

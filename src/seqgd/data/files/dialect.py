@@ -1,4 +1,4 @@
-"""What the first lines of delimited text show: the delimiter, and the names of the columns."""
+"""Finding the delimiter and the names of the columns from the first lines of delimited text."""
 
 import csv
 import io
@@ -23,13 +23,13 @@ class Layout(NamedTuple):
     delimiter: str
     names: list[str]
     header_line: int
-    """0 if there is none."""
+    """This counts from 1, and is 0 if there is no header."""
     skip: int
-    """The lines before the first row."""
+    """This many lines come before the first row of data."""
 
 
 def find_layout(text: bytes, source: str, options: ReadOptions, wanted: Collection[str]) -> Layout:
-    """`wanted` are names that the header should have."""
+    """Return how the text is laid out. `wanted` are names that the header should have."""
     head = _head(text, options.header or 0)
     marks = options.delimiter or [it for it in _DELIMITERS if any(it in line for line in head)]
     widest = max((line.count(mark) for line in head for mark in marks), default=0)
@@ -62,7 +62,7 @@ def find_layout(text: bytes, source: str, options: ReadOptions, wanted: Collecti
 def records(
     lines: Iterable[str], delimiter: str, *, strict: bool
 ) -> Iterator[tuple[int, list[str]]]:
-    """Each row's last line, and its cells."""
+    """Yield the number of each row's last line, and the row's cells."""
     if delimiter == " ":
         lines = (line.strip() + "\n" for line in lines)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
@@ -71,13 +71,14 @@ def records(
 
 
 def _head(text: bytes, at_least: int) -> list[str]:
-    """The first lines: fewer of them if they are long."""
+    """Return the first lines of the text, and fewer of them if they are long."""
     lines: list[str] = []
     size = long_lines = 0
     for line in itertools.islice(io.BytesIO(text), min(len(text), at_least) + HEAD_ROWS):
         lines.append(line.decode())
         size += len(line)
-        long_lines += len(line) > 1000
+        if len(line) > 1000:
+            long_lines += 1
         if size > _HEAD_CHARACTERS and long_lines >= 5 and len(lines) > at_least + 5:
             break
     return lines
@@ -88,14 +89,18 @@ def _first_records(head: list[str], delimiter: str) -> list[Record]:
     try:
         for end, cells in records(head, delimiter, strict=False):
             found.append(Record(found[-1].end + 1 if found else 1, end, cells))
-    except csv.Error:  # A cell too long to be one: the wrong delimiter, or a fault named later.
+    except csv.Error:  # A cell is too long. The delimiter is wrong, or the fault is named later.
         line = found[-1].end + 1 if found else 1
         found.append(Record(line, line, [head[line - 1][:100]]))
     return found
 
 
 def _fit(rows: list[Record], wanted: Collection[str]) -> tuple[bool, bool, float]:
-    """How well a delimiter explains the first lines."""
+    """Score how well a delimiter explains the first lines, with the strongest evidence first.
+
+    The scores say whether a row has a wanted name, whether the usual row has several cells, and
+    which share of the rows has the usual number of cells.
+    """
     rows = [record for record in rows if record.filled]
     widths = Counter(len(record.cells) for record in rows[len(rows) // 2 :])
     width, count = widths.most_common(1)[0] if rows else (0, 0)
@@ -104,13 +109,16 @@ def _fit(rows: list[Record], wanted: Collection[str]) -> tuple[bool, bool, float
 
 
 def _is_table(rows: list[Record], options: ReadOptions, wanted: Collection[str]) -> bool:
-    """Whether spaces divide the cells. Any text has some, so the names must bear that out."""
+    """Return whether spaces divide the cells. Any text has some, so the names must confirm it."""
     named, wide, regular = _fit(rows, wanted)
     return wide and regular == 1 and (named or len(options.names) > 1)
 
 
 def _warn_of_header(rows: list[Record], names: Sequence[str], source: str) -> None:
-    """A header of the same `names` is skipped later, as any that is repeated."""
+    """Warn if a file that was given `names` seems to begin with a header of its own.
+
+    A header of the very same names needs no warning, since it is skipped later as a repeated one.
+    """
     first, *others = rows
     same = list(map(fold, first.names)) == list(map(fold, names))
     if others and not (same or first.numbers) and all(row.numbers for row in others):
@@ -125,7 +133,10 @@ def _warn_of_header(rows: list[Record], names: Sequence[str], source: str) -> No
 def _has_row_names(
     header: Record, rows: list[Record], head: list[str], delimiter: str, source: str
 ) -> bool:
-    """R's write.table leaves the first column out of the header, and puts its cells in quotes."""
+    """Return whether each row begins with a row name, as R's write.table writes them.
+
+    It leaves that column out of the header, and puts its cells in quotes.
+    """
     if not rows or any(len(row.cells) != len(header.cells) + 1 for row in rows):
         return False
     first = [row.cells[0] for row in rows]

@@ -1,4 +1,7 @@
-"""A forked child inherits Polars' thread pool but not its threads, and would wait for ever."""
+"""Detecting a process in which Polars would hang.
+
+A forked child inherits Polars' thread pool but not its threads, and would wait for them for ever.
+"""
 
 import os
 import re
@@ -13,7 +16,7 @@ from seqgd.errors import InputError
 _IMPORTED_IN = os.getpid()
 _PROCESS = Path("/proc/self")
 _FORKED_WITHOUT_EXEC = 0x40
-"""Linux's PF_FORKNOEXEC, among the flags of /proc/self/stat."""
+"""This is Linux's PF_FORKNOEXEC, one of the flags in /proc/self/stat."""
 
 
 def require_polars() -> None:
@@ -27,6 +30,7 @@ def require_polars() -> None:
 
 @cache
 def _has_threads(process: int) -> bool:
+    """Return whether Polars' threads run in this process. The answer is kept for each process."""
     if not (_PROCESS / "stat").exists():  # There is no way to see them.
         return process == _IMPORTED_IN
     flags = int((_PROCESS / "stat").read_bytes().rpartition(b")")[2].split()[6])

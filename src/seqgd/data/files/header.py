@@ -10,7 +10,7 @@ from seqgd.errors import InputError
 from seqgd.utils.text import PLAIN_NUMBER, fold, tidy
 
 HEAD_ROWS = 200
-"""How far down the header is looked for."""
+"""The header is looked for among this many rows."""
 
 _COMMENT = re.compile(r"\s*(#|//)")
 
@@ -25,6 +25,7 @@ class Record:
 
     @cached_property
     def filled(self) -> int:
+        """The number of cells that are not blank."""
         return sum(bool(cell.strip()) for cell in self.cells)
 
     @property
@@ -33,6 +34,7 @@ class Record:
 
     @property
     def numbers(self) -> int:
+        """The number of cells that hold a number."""
         return sum(map(_is_number, self.cells))
 
     @property
@@ -42,7 +44,7 @@ class Record:
         return [name.removeprefix("# ") for name in names[:1]] + names[1:]
 
     def holds(self, wanted: Collection[str]) -> int:
-        """How many of the `wanted` names, which are folded, this row has."""
+        """Return how many of the `wanted` names, which are folded, this row has."""
         return len(self._folded.intersection(wanted))
 
     @cached_property
@@ -55,16 +57,17 @@ def _is_number(cell: str) -> bool:
 
 
 def is_note(cells: Sequence[str]) -> bool:
-    """A comment among the data. A row with more cells is data, of a task called "#1", say."""
+    """Return whether a row is a comment. With more cells it is data, say of a task called "# 1"."""
     return len(cells) > 0 and cells[0].startswith("# ") and not "".join(cells[1:]).strip()
 
 
 def find_header(
     records: Sequence[Record], wanted: Collection[str], line: int | None, source: str
 ) -> Record | None:
-    """The row that names the columns, or None if `line` is 0. `wanted` are names it should have.
+    """Return the row that names the columns, or None if `line` is 0.
 
-    Whatever is above it is skipped, so a row there that could be data is an error.
+    `wanted` are names that it should have. Whatever is above it is skipped, so a row there that
+    could be data is an error.
     """
     records = [record for record in records if record.filled]
     if not records:
@@ -90,9 +93,11 @@ def find_header(
 
 
 def _likeliest(records: Sequence[Record], wanted: Collection[str]) -> Record:
+    """Return the row with the most wanted names, or else the first that is about full."""
+
     def rank(record: Record) -> tuple[bool, int, int]:
         # An exported index has no name, and a title or a comment may mention a column.
-        width = record.filled + (not record.cells[0].strip())
+        width = record.filled if record.cells[0].strip() else record.filled + 1
         return not (record.comment and record.cells[0].strip() != "#"), width, -record.line
 
     usual = statistics.median_high(record.filled for record in records[len(records) // 2 :])
@@ -111,19 +116,20 @@ def _likeliest(records: Sequence[Record], wanted: Collection[str]) -> Record:
 
 
 def _could_be_data(header: Record, wanted: Collection[str]) -> bool:
+    """Return whether the supposed header has so many numbers that it may be a row of data."""
     words = [name for name in wanted if not PLAIN_NUMBER.fullmatch(name)]
     if header.holds(words) or header.holds(wanted) == len(wanted) > 1:
         return False
     counting = [name for name in header.names if name.isdecimal()]
     if 2 < len(counting) < header.filled and counting == list(map(str, range(len(counting)))):
-        return False  # pandas' default names, and a label column that was not found
+        return False  # These are pandas' default names, beside a label that was not found.
     return header.numbers > 0 and (
         bool(header.holds(wanted)) or 3 * header.numbers >= header.filled
     )
 
 
 def _recurs(header: Record, records: Sequence[Record]) -> bool:
-    """Whether most of its words are also values of their columns, as in a first row of data."""
+    """Return whether most of its words recur below in their columns, as those of data do."""
     below = [record.cells for record in records[records.index(header) :]]
     values = {cell for cells in below if cells != header.cells for cell in enumerate(cells)}
     words = [(j, name) for j, name in enumerate(header.cells) if name and not _is_number(name)]
@@ -131,7 +137,7 @@ def _recurs(header: Record, records: Sequence[Record]) -> bool:
 
 
 def _refuse_unless_detail(record: Record, header: Record, source: str) -> None:
-    """Let `Rows,120` pass above a wider table, and nothing else that has the shape of data."""
+    """Refuse a row above the header that looks like data, unless it is like `Rows,120`."""
     if record.filled == 2 < header.filled and record.numbers == 1:
         return
     raise InputError(

@@ -1,4 +1,4 @@
-"""Feature cells as numbers: decimal marks, thousands separators, booleans and missing values."""
+"""Reading feature cells as numbers, with decimal marks, thousands separators and booleans."""
 
 from collections.abc import Mapping, Sequence
 
@@ -10,36 +10,37 @@ from seqgd.data.text_columns import TextColumn
 from seqgd.errors import InputError
 from seqgd.utils.text import PLAIN_NUMBER, quoted
 
-_SPACES = "[ \u00a0\u202f\u2009'\u2019]"
+_GROUP_SPACE = "[ \u00a0\u202f\u2009'\u2019]"
 _MIXED = pl.Struct({"number": pl.Float64, "text": pl.String})
 _TEXT_TYPES = (pl.String, pl.Categorical, pl.Enum, pl.Null, pl.Date, pl.Datetime, pl.Time)
-_OTHER = {".": ",", ",": "."}
+_OTHER_MARK = {".": ",", ",": "."}
 
 
 def _grouped(separator: str, decimal: str = "") -> str:
-    """The pattern of a number in groups of three digits, with a fraction if `decimal` is given."""
+    """Return the pattern of a number in groups of three digits. `decimal` allows a fraction."""
     fraction = f"(?:[{decimal}][0-9]*)?" if decimal else ""
     return f"^[+-]?[1-9][0-9]{{0,2}}(?:{separator}[0-9]{{3}})+{fraction}$"
 
 
 def _fractional(mark: str) -> str:
+    """Return the pattern of a number with the decimal mark `mark`."""
     return f"^[+-]?(?:[0-9]+[{mark}][0-9]*|[{mark}][0-9]+)(?:[eE][+-]?[0-9]+)?$"
 
 
 def mixed_column(numbers: pl.Series, text: pl.Series) -> pl.Series:
-    """A column of which each cell is either a stored number or text, as in a worksheet."""
+    """Return a column in which each cell is a stored number or text, as in a worksheet."""
     return pl.DataFrame({"number": numbers, "text": text}, schema=_MIXED.to_schema()).to_struct()
 
 
 def text_of(column: pl.Series) -> pl.Series | None:
-    """The cells that are text, or None if the column can hold none."""
+    """Return the cells that are text, or None if the column cannot hold any."""
     if column.dtype == _MIXED:
         return column.struct.field("text")
     return column if column.dtype == pl.String else None
 
 
 def numbers_in(column: pl.Series) -> pl.Series:
-    """The cells that are plainly numbers, with either decimal mark, and null for the others."""
+    """Return the cells that are plainly numbers, with either decimal mark, and null for others."""
     if column.dtype == _MIXED:
         return column.struct.field("number")
     if column.dtype == pl.String:
@@ -50,7 +51,7 @@ def numbers_in(column: pl.Series) -> pl.Series:
 
 
 def missing_numbers(na: Sequence[str]) -> list[float]:
-    """Those of `na` that are numbers, which count however they are written or stored."""
+    """Return the numbers among `na`. They mark a missing cell however it is written or stored."""
     return [float(word) for word in na if PLAIN_NUMBER.fullmatch(word.strip())]
 
 
@@ -119,17 +120,17 @@ def _without_numbers(column: pl.Series, na: Sequence[str]) -> pl.Series:
 def _decimal_mark(
     texts: Mapping[str, pl.Series], place: Place, delimiter: str | None
 ) -> tuple[str | None, bool]:
-    """The decimal mark that the cells prove, and whether they prove the other to mark thousands."""
+    """Return the decimal mark that the cells prove, and whether the other marks thousands."""
     marked = {
         mark: {
             name: text
             for name, text in texts.items()
             if text.str.contains(mark, literal=True).any()
         }
-        for mark in _OTHER
+        for mark in _OTHER_MARK
     }
     if marked["."] and marked[","]:
-        for mark, other in _OTHER.items():
+        for mark, other in _OTHER_MARK.items():
             both = _grouped(f"[{other}]", mark)
             for text in marked[other].values():
                 if (text.str.contains(both) & text.str.contains(mark, literal=True)).any():
@@ -137,7 +138,9 @@ def _decimal_mark(
     doubtful = {}
     for mark in (",", ".") if delimiter == ";" else (".", ","):
         for name, text in marked[mark].items():
-            fits = text.str.contains(_fractional(mark)) | text.str.contains(_grouped(_SPACES, mark))
+            fits = text.str.contains(_fractional(mark)) | text.str.contains(
+                _grouped(_GROUP_SPACE, mark)
+            )
             fits &= text.str.contains(mark, literal=True)
             if (fits & ~text.str.contains(_grouped(f"[{mark}]"))).any():
                 return mark, False
@@ -145,7 +148,7 @@ def _decimal_mark(
                 doubtful[mark] = name, int(fits.arg_true()[0])
     # Every marked number is like 1.234 or 1,234, so only the delimiter's custom is left to go by.
     customary = "," if delimiter == ";" else "."
-    if (unusual := _OTHER[customary]) in doubtful:
+    if (unusual := _OTHER_MARK[customary]) in doubtful:
         name, row = doubtful[unusual]
         raise _ambiguous(f"{place.of(row)}, column {quoted(name)}", texts[name][row], unusual)
     return customary if doubtful else None, False
@@ -154,7 +157,7 @@ def _decimal_mark(
 def _parse(
     text: pl.Series, name: str, place: Place, decimal: str, grouping: bool
 ) -> tuple[pl.Series, pl.Series | None]:
-    """The numbers, and which cells are words, if any is."""
+    """Return the cells as numbers and, if any cell is a word, a mask of those cells."""
     numbers = _cast(text, decimal)
     if numbers.null_count() == text.null_count():
         return numbers, None
@@ -162,18 +165,15 @@ def _parse(
     missing = lower.is_in(MISSING).fill_null(True)
     if (missing | lower.is_in(["true", "false"])).all():
         return lower.replace_strict({"true": 1.0, "false": 0.0}, default=None).cast(float), None
-    for separator in [_SPACES, f"[{_OTHER[decimal]}]"][: 1 + grouping]:
+    other = _OTHER_MARK[decimal]
+    for separator in [_GROUP_SPACE, f"[{other}]"] if grouping else [_GROUP_SPACE]:
         joined = _cast(text.str.replace_all(separator, ""), decimal)
         numbers = joined.zip_with(text.str.contains(_grouped(separator, decimal)), numbers)
     faulty = numbers.is_null() & ~missing
     if not faulty.any():
         return numbers, None
     row = int(faulty.arg_true()[0])
-    cell, value, other = (
-        f"{place.of(row)}, column {quoted(name)}",
-        text[row : row + 1],
-        _OTHER[decimal],
-    )
+    cell, value = f"{place.of(row)}, column {quoted(name)}", text[row : row + 1]
     if value.str.contains(_grouped(f"[{other}]")).any():
         raise _ambiguous(cell, text[row], other)
     if value.str.contains(_fractional(other)).any():
@@ -194,5 +194,5 @@ def _cast(text: pl.Series, decimal: str) -> pl.Series:
 def _ambiguous(cell: str, text: str, mark: str) -> InputError:
     return InputError(
         f"{cell}: {quoted(text)} is ambiguous. Give `decimal={mark!r}` if it has a fraction, or "
-        f"`decimal={_OTHER[mark]!r}` if it means {text.replace(mark, '')}."
+        f"`decimal={_OTHER_MARK[mark]!r}` if it means {text.replace(mark, '')}."
     )

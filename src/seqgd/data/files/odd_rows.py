@@ -1,4 +1,4 @@
-"""Lines of a text file or a worksheet that are no rows of data, though they have the shape."""
+"""Lines of a text file or a worksheet that have the shape of data, but are headers or totals."""
 
 import math
 import warnings
@@ -17,7 +17,7 @@ _TOTALS = {"total", "totals", "grand total", "subtotal", "sum", "summe", "gesamt
 
 
 def data_rows(sheet: Sheet, frame: pl.DataFrame, place: Place) -> Ints | None:
-    """The rows without repeated headers and a closing total, or None if there are none such."""
+    """Return the rows without repeated headers and a closing total, or None if there are none."""
     if sheet.header_line is None or frame.height == 0:
         return None
     odd = _repeated_headers(sheet, frame, place) + _closing_total(frame, place)
@@ -25,7 +25,7 @@ def data_rows(sheet: Sheet, frame: pl.DataFrame, place: Place) -> Ints | None:
 
 
 def warn_of_blank_rows(place: Place) -> None:
-    """Each row gets one prediction, so one that is skipped shifts those after it."""
+    """Warn of skipped blank rows at prediction, since they shift the predictions after them."""
     assert place.lines is not None
     inner = [line for line in place.blank_lines if place.lines[0] < line < place.lines[-1]]
     if inner:
@@ -37,7 +37,7 @@ def warn_of_blank_rows(place: Place) -> None:
 
 
 def _repeated_headers(sheet: Sheet, frame: pl.DataFrame, place: Place) -> list[int]:
-    """Files that were joined end to end keep their headers."""
+    """Return the rows that repeat the header, as they do in files that were joined end to end."""
     named = [j for j, name in enumerate(sheet.names) if name]
     texts = ((j, text_of(frame.to_series(j))) for j in reversed(named))
     j, probe = next(((j, text) for j, text in texts if text is not None), (0, None))
@@ -59,7 +59,7 @@ def _repeated_headers(sheet: Sheet, frame: pl.DataFrame, place: Place) -> list[i
 
 
 def _closing_total(frame: pl.DataFrame, place: Place) -> list[int]:
-    """A last row that alone is called "Total". It is skipped only if a column adds up to it."""
+    """Return the last row if it alone is called "Total", and a column adds up to it."""
     last, columns = frame.height - 1, frame.iter_columns()
     texts = (text for text in map(text_of, columns) if text is not None and text[last])
     called = next((text for text in texts if fold(text[last]).rstrip(":") in _TOTALS), None)

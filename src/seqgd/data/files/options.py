@@ -1,4 +1,4 @@
-"""What the user says about the files. The command line imports this, so it stays light."""
+"""The options for reading files. The command line imports this module, so it must load quickly."""
 
 from __future__ import annotations
 
@@ -88,7 +88,7 @@ class ReadOptions:
     LATER_FIELDS_FROM = "weight"
     first_release = False
     earlier_release = False
-    """These ask for the rules of release 1.0, and of either 1.0 or 1.1: see first_release.py."""
+    """Subclasses in first_release.py set these, to read by the rules of release 1.0 or 1.1."""
 
     # fmt: off
     label: str = option("label", _label, "The column of classes.", "COLUMN")
@@ -136,7 +136,7 @@ class ReadOptions:
 
     @property
     def header_line(self) -> int | None:
-        """`header`, which `names` makes 0 unless it is given."""
+        """The line of the header. It is `header`, or 0 if only `names` is given."""
         return 0 if self.names and self.header is None else self.header
 
     @property
@@ -157,12 +157,12 @@ READING = options_of(ReadOptions)
 
 @dataclass(frozen=True)
 class Source:
-    """The files that tasks were read from (as absolute paths), and how."""
+    """The absolute paths of the files that tasks were read from, and how they were read."""
 
     paths: tuple[Path, ...]
     options: ReadOptions
     encodings: tuple[tuple[str, str], ...] = ()
-    """The name and text encoding of each file that is not UTF-8."""
+    """Each pair holds the name and the text encoding of a file that is not UTF-8."""
 
     @classmethod
     def of(cls, paths: Sequence[Path], options: ReadOptions, files: Sequence[Outline]) -> Source:

@@ -31,7 +31,7 @@ _WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
 
 @dataclass(frozen=True, eq=False)
 class _PartsPlace(Place):
-    """Rows of several files, one after another. Part i starts at row `starts[i]`."""
+    """The place of rows from several files. Part i starts at row `starts[i]`."""
 
     parts: Sequence[str] = ()
     starts: Sequence[int] = ()
@@ -49,7 +49,7 @@ def open_parquet(data: bytes, source: str) -> Sheet:
 
 
 def parquet_parts(folder: Path, first_release: bool = False) -> list[Path]:
-    """The parts in a folder and below it, with part-2 before part-10."""
+    """Return the parts in a folder and below it, with part-2 before part-10."""
 
     def order(path: Path) -> tuple[str, Path]:
         return re.sub("[0-9]+", lambda number: number[0].zfill(20), path.as_posix()), path
@@ -76,7 +76,10 @@ def _is_hidden(name: str) -> bool:
 
 
 def _parts_in(folder: Path, above: set[Path]) -> Iterator[Path]:
-    """Through links, but not round in a circle. Hive's parts have no suffix at all."""
+    """Yield the parts below `folder`, following links except to a folder `above` it.
+
+    A part is known by its suffix or by its first bytes, since Hive's have no suffix at all.
+    """
     if os.path.lexists(folder / "_delta_log"):
         raise InputError(
             f"{printable(str(folder))} is a Delta table, whose parts still hold deleted and "
@@ -88,16 +91,18 @@ def _parts_in(folder: Path, above: set[Path]) -> Iterator[Path]:
     for path in paths:
         with opening(printable(str(path))):
             if path.is_dir():
-                yield from () if path.resolve() in above else _parts_in(path, above)
+                if path.resolve() not in above:
+                    yield from _parts_in(path, above)
             elif uncompressed(path).suffix.lower() in _SUFFIXES:
                 yield path
             elif path.is_file() or not path.exists():  # A broken link may have led to parts.
                 with path.open("rb") as stream:
-                    yield from [path] if stream.read(4) == b"PAR1" else ()
+                    if stream.read(4) == b"PAR1":
+                        yield path
 
 
 def open_parts(folder: Path, parts: Sequence[Path], source: str) -> Sheet:
-    """One table of all `parts`. A folder called `site=A` gives its rows that column."""
+    """Return one table of all `parts`. A folder called `site=A` gives its rows that column."""
     sources = [printable(str(part)) for part in parts]
     frames: list[pl.DataFrame] = []
     index: set[str] = set()
@@ -132,7 +137,7 @@ def _is_period(dtype: pl.DataType) -> bool:
 
 
 def _periods(column: pl.Series) -> pl.Series:
-    """pandas stores periods as their numbers since 1970. These are the names that it prints."""
+    """Return the names that pandas prints for periods, which it stores as counts since 1970."""
     assert isinstance(column.dtype, pl.Extension)
     frequency = json.loads(column.dtype.ext_metadata() or "{}")["freq"].lstrip("0123456789")
     unit, _, last_day = frequency.partition("-")
@@ -146,7 +151,8 @@ def _periods(column: pl.Series) -> pl.Series:
         if unit not in _PERIOD_UNITS:
             return f"{frequency} {number}"
         start = np.array(number, f"datetime64[{_PERIOD_UNITS[unit]}]")
-        return str(start).replace("T", " ") + ":00" * (start.dtype == "datetime64[h]")
+        text = str(start).replace("T", " ")
+        return f"{text}:00" if start.dtype == "datetime64[h]" else text
 
     numbers = column.ext.storage()
     names = {number: name(number) for number in numbers.drop_nulls().unique()}

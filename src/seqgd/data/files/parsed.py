@@ -1,4 +1,4 @@
-"""One file after parsing, and before an encoding is settled."""
+"""What is asked of a file, and what it holds after parsing and before an encoding is settled."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ NO_LABELS: Coded[Label] = Coded(np.empty(0, dtype=np.int64), ())
 
 @dataclass(frozen=True)
 class Request:
-    """What is wanted of a file. With an `encoding`, that says which columns are the features."""
+    """What is wanted of a file. If there is an `encoding`, it says which columns are features."""
 
     options: ReadOptions
     encoding: Encoding | None = None
@@ -38,7 +38,7 @@ class Request:
 
 @dataclass(frozen=True, eq=False)
 class Content(Labelled):
-    """A file's columns, by role. `unmatched` are the names in `ignore` that it lacks."""
+    """A file's columns by their roles. `unmatched` are the names in `ignore` that it lacks."""
 
     kept: pl.DataFrame = field(default_factory=pl.DataFrame)
     index_base: int | None = None
@@ -46,7 +46,7 @@ class Content(Labelled):
     column_na: tuple[tuple[int, str], ...] = ()
     """Each pair holds a feature column's position and a missing code that `na` gives it."""
     text_encoding: str | None = None
-    """Its name, if it is not UTF-8."""
+    """This names the file's text encoding, if that is not UTF-8."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +57,7 @@ class ParsedFile:
     options: ReadOptions
     content: Content
     held_out: bool = False
-    """Whether it was read for an encoding that other rows settled."""
+    """This is true if the file was read for an encoding that other rows had settled."""
 
     @property
     def table(self) -> Table:
@@ -72,7 +72,7 @@ class ParsedFile:
         return self.content.weights
 
     def survey(self) -> ColumnSurvey:
-        """What `merge_surveys` needs to know of this file."""
+        """Return what `merge_surveys` needs to know of this file."""
         options, means = self.options, self.options.missing == "mean"
         self.table.check(allow_missing=means)
         return replace(
@@ -84,7 +84,7 @@ class ParsedFile:
         )
 
     def rows(self, encoding: Encoding) -> Rows:
-        """All the file's rows, whatever their task."""
+        """Return all the file's rows encoded, whatever their task."""
         rows = self.content.rows(encoding, self.options.unknown if self.held_out else None)
         first = np.full(len(rows.labels), len(rows.codes))
         np.minimum.at(first, rows.codes, np.arange(len(rows.codes)))

@@ -1,4 +1,4 @@
-"""Reading files, in two phases: each is parsed alone, and then all get one encoding."""
+"""Reading files in two phases: each is parsed alone, and then all get one encoding."""
 
 from __future__ import annotations
 
@@ -39,7 +39,10 @@ from seqgd.utils.text import fold, printable, quoted, tidy
 
 @dataclass(frozen=True)
 class Outline:
-    """What must agree across files, apart from the columns. Without `tasks`, a file is one."""
+    """What is compared or added up across files, apart from their columns.
+
+    A file whose `tasks` are None has no task column, and is one task called `name`.
+    """
 
     name: str
     source: str
@@ -96,7 +99,7 @@ def read_tasks(
 def read_unlabelled(
     path: Path, options: ReadOptions, encoding: Encoding, keep: Sequence[str] = ()
 ) -> tuple[Matrix, pl.DataFrame]:
-    """A file's feature matrix for prediction, and its `keep` columns as their original text."""
+    """Return a file's feature matrix for prediction, and its `keep` columns as their own text."""
     request = Request(_as_trained(options, encoding), encoding, labelled=False, keep=keep)
     content = _content(path, request)
     return encoding.apply(content.table, options.unknown), content.kept
@@ -110,9 +113,9 @@ def parse_file(
     parts: Sequence[Path] | None = None,
     alone: bool = True,
 ) -> ParsedFile:
-    """Phase one, for a file or a folder, or for some of the folder's `parquet_parts`.
+    """Parse a file, a folder, or some `parts` of a folder. This is the first phase of reading.
 
-    Unless it is read `alone`, a column in `ignore` may be one that only other files have.
+    Unless the file is read `alone`, a column in `ignore` may be one that only other files have.
     """
     options = _as_trained(options, encoding)
     content = _content(path, Request(options, encoding), parts)
@@ -131,14 +134,14 @@ def parse_file(
 
 
 def _as_trained(options: ReadOptions, encoding: Encoding | None) -> ReadOptions:
-    """If case told the training data's levels and labels apart, it still does."""
+    """Return `options`, with `keep_case` if case told the training data's levels apart."""
     if encoding is None or options.keep_case or not encoding.keep_case:
         return options
     return replace(options, keep_case=True)
 
 
 def task_names(paths: Sequence[Path]) -> list[str]:
-    """A distinct name for each file: its stem, or as much of its path as tells it apart."""
+    """Return a distinct name for each file: its stem, or as much of its path as it takes."""
     full = [Path(os.path.abspath(path)) for path in paths]  # noqa: PTH100 (links keep their names)
     for path, count in Counter(map(os.path.realpath, full)).items():
         if count > 1:
@@ -155,7 +158,7 @@ def task_names(paths: Sequence[Path]) -> list[str]:
 
 
 def _last_steps(paths: Sequence[Path]) -> list[str]:
-    """Each file's stem, or its whole name if the same folder has that stem twice."""
+    """Return each file's stem, or its whole name if its folder has that stem twice."""
     keys = [(path.parent, level_key(_stem(path))) for path in paths]
     counts = Counter(keys)
     return [
@@ -178,7 +181,7 @@ def _content(path: Path, request: Request, parts: Sequence[Path] | None = None) 
         parts = parts or parquet.parquet_parts(path, options.first_release)
         return sheet_content(parquet.open_parts(path, parts, source), request)
     data = storage.load_bytes(path, source, lenient=options.earlier_release)
-    wanted = {fold(name) for name in (encoding and encoding.names) or ()}
+    wanted = set() if encoding is None else set(map(fold, encoding.names or ()))
     if request.labelled or not wanted:
         wanted.add(fold(options.label))
     if data.startswith(b"PAR1") and (data.endswith(b"PAR1") or b"\0" in data):
@@ -203,13 +206,14 @@ def _content(path: Path, request: Request, parts: Sequence[Path] | None = None) 
 
 
 def check_ignored(files: Sequence[Outline]) -> None:
+    """Refuse a name in `ignore` that none of the files has."""
     for name in files[0].unmatched:
         if all(name in file.unmatched for file in files):
             raise InputError(f"{files[0].source} has no column {quoted(name)}. Check `ignore`.")
 
 
 def _with_one_spelling(files: Sequence[ParsedFile]) -> list[ParsedFile]:
-    """Every label as the first file that has it spells it."""
+    """Return the files with every label spelt as in the first file that has it."""
     sets = [file.labels.values for file in files]
     spellings = one_spelling(sets, keep_case=files[0].options.keep_case)
 
@@ -221,7 +225,7 @@ def _with_one_spelling(files: Sequence[ParsedFile]) -> list[ParsedFile]:
 
 
 def shared_task_names(files: Sequence[Outline]) -> list[dict[str, str]]:
-    """For each file, the names in its task column as the first file that has them spells them."""
+    """For each file, map its task names to their spelling in the first file that has them."""
     key = name_key(files[0].keep_case)
     whole_files = {key(file.name): file for file in files if file.tasks is None}
     names = first_spellings((name for file in files for name in file.tasks or ()), key, "task")
@@ -238,7 +242,7 @@ def shared_task_names(files: Sequence[Outline]) -> list[dict[str, str]]:
 
 
 def _rows_by_task(files: Sequence[ParsedFile], encoding: Encoding) -> dict[str, Rows]:
-    """Rows of one task are joined across files, if a task column of each says that they belong."""
+    """Return each task's rows. Those that task columns name alike are joined across files."""
     pieces: dict[str, list[Rows]] = {}
     spellings = shared_task_names([Outline.of(file) for file in files])
     for file, names in zip(files, spellings, strict=True):

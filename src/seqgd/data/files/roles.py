@@ -18,13 +18,13 @@ from seqgd.data.table import Place
 from seqgd.errors import InputError, SeqgdWarning
 from seqgd.utils.text import fold, listed, quoted, rejoined
 
-# What pandas and R call a column that had no name, once the file has passed through them.
+# pandas and R give such names to a column that had none, once a file has passed through them.
 _PLACEHOLDER = re.compile(r"|unnamed: [0-9]+(\.[0-9]+)?|\.\.\.[0-9]+|__index_level_[0-9]+__")
 _INDEX_NAMES = ("index", "level_0", "#", "row.names", "rownames", "row_nr", "row_number")
 
 
 class Roles:
-    """Positions of a sheet's columns by role, as far as the header alone can tell.
+    """The positions of a sheet's columns by their roles, as far as the header alone can tell.
 
     A column without a name is called `column_3`, or just `3` in a file without a header.
     """
@@ -65,7 +65,7 @@ class Roles:
         return encoding is not None and encoding.names is not None and not self._sheet.headerless
 
     def numeric(self) -> set[int]:
-        """Columns that can be parsed as numbers at once, since their text is never needed."""
+        """Return the columns that can be parsed as numbers at once, as their text is not needed."""
         plain = {j for j in (*self.features, self.weight) if j is not None}
         plain -= {*self.categorical(self.features), self.label, self.task}
         if self._chosen or self._sheet.headerless:
@@ -74,16 +74,18 @@ class Roles:
         return {j for j in plain if not _PLACEHOLDER.fullmatch(fold(self._sheet.names[j]))}
 
     def categorical(self, features: Sequence[int]) -> set[int]:
+        """Return those of `features` that the options, or a trained model, make categorical."""
         if (encoding := self._request.encoding) is not None:
             return {features[j] for j in encoding.levels if j < len(features)}
         named = [it for it in self._request.options.categorical if not (self.auto and it == "auto")]
         columns = {self._require(name, "`categorical`") for name in named}
-        for j in columns.difference(features):
-            raise InputError(f"`categorical` names {quoted(self.names[j])}, which is no feature.")
+        if others := columns.difference(features):
+            name = quoted(self.names[min(others)])
+            raise InputError(f"`categorical` names {name}, which is no feature.")
         return columns
 
     def true_features(self, frame: pl.DataFrame, place: Place) -> list[int]:
-        """The features without empty unnamed columns and an exported index, now that rows show."""
+        """Return the features without what the rows show to be an index or an empty column."""
         features = self.features
         if not self._chosen:
             features = [j for j in features if not self._is_filler(j, frame.to_series(j), place)]
@@ -110,7 +112,7 @@ class Roles:
         return fold(name) in self._positions or fold(name) in self._groups
 
     def _weight(self) -> int | None:
-        """Held-out rows need not have the column."""
+        """Return the column of weights, which held-out rows need not have."""
         name, request = self._request.options.weight, self._request
         if name is None or not request.labelled:
             return None
@@ -137,18 +139,19 @@ class Roles:
                 for name in options.features
             )
             features = list(dict.fromkeys(j for columns in named for j in columns))
-            for j in taken.intersection(features):
-                role = "the weight" if j == self.weight else "the label or task"
-                raise InputError(f"`features` names {quoted(self.names[j or 0])}, {role}.")
+            if clashes := [j for j in features if j in taken]:
+                role = "the weight" if clashes[0] == self.weight else "the label or task"
+                raise InputError(f"`features` names {quoted(self.names[clashes[0]])}, {role}.")
             if self._sheet.headerless:  # Later files are matched by position, so the order stays.
                 features.sort()
             return [j for j in features if j not in self._ignored]
         features = [j for j in range(len(self.names)) if j not in taken and j not in self._ignored]
         for j in features:
-            self._find(self.names[j])  # Refuses a duplicate.
+            self._find(self.names[j])  # This refuses a duplicate name.
         return features
 
     def _is_filler(self, j: int, column: pl.Series, place: Place) -> bool:
+        """Return whether column `j` is an exported index, or has neither a name nor a value."""
         name, options = fold(self._sheet.names[j]), self._request.options
         unnamed = _PLACEHOLDER.fullmatch(name)
         marked = self._sheet.names[j] in self._sheet.index and not options.first_release
@@ -186,34 +189,38 @@ class Roles:
         )
 
     def _all(self, names: Iterable[str]) -> set[int]:
+        """Return the positions of all columns with any of these names, lists' entries included."""
         found = (
             [*self._positions.get(it, ()), *self._groups.get(it, ())] for it in map(fold, names)
         )
         return {j for columns in found for j in columns}
 
     def _find(self, name: str) -> int | None:
+        """Return the position of a column, or None if there is none. A duplicate is refused."""
         found = self._positions.get(fold(name), [])
         if len(found) > 1:
             exact = [j for j in found if self.names[j] == name]
             if len(exact) == 1 and self._request.encoding is not None:
                 return exact[0]
-            line = self._sheet.header_line
+            where = self._sheet.source
+            if self._sheet.header_line:
+                where += f", line {self._sheet.header_line}"
             raise InputError(
-                f"{self._sheet.source}{f', line {line}' if line else ''}: columns {found[0] + 1} "
-                f"and {found[1] + 1} have a duplicate name, {quoted(self.names[found[1]])}. "
-                "Rename one, or leave both out with `ignore`."
+                f"{where}: columns {found[0] + 1} and {found[1] + 1} have a duplicate name, "
+                f"{quoted(self.names[found[1]])}. Rename one, or leave both out with `ignore`."
             )
         return found[0] if found else None
 
     def _require(self, name: str, asker: str) -> int:
+        """Return the position of a column, or raise an error that says which `asker` wants it."""
         if (found := self._find(name)) is not None:
             return found
-        source, flag = self._sheet.source, asker.startswith("`")
+        source, by_option = self._sheet.source, asker.startswith("`")
         if self._sheet.headerless:
             known = f"It has no header, so its columns are numbered 1 to {len(self.names)}."
         else:
             known = f"Its columns are {listed(self.names, 12)}."
-        if flag:
+        if by_option:
             raise InputError(f"{source} has no column {quoted(name)}. {known} Check {asker}.")
         message = f"{source} has no column {quoted(name)}, which {asker} had. {known}"
         raise MissingColumn(message, name)

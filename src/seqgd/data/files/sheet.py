@@ -1,4 +1,4 @@
-"""A file's columns before any has a role: what text, xlsx and Parquet have in common."""
+"""A file's columns before any has a role. Every format of tables is brought to this form."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,26 +14,27 @@ from seqgd.utils.text import counted, tidy
 
 @dataclass(frozen=True)
 class Sheet:
-    """Columns called `names`, in which "" is a column with no name.
+    """A table whose columns are called `names`, where "" stands for a column with no name.
 
-    `load(numeric)` gives the rows and where each came from. It may parse the columns at those
-    positions as numbers, and leaves all others as they are stored, so that `007` stays `007`.
-    The rows are the same whatever `numeric` is.
+    `load(numeric)` returns the rows, and the place that each came from. It may parse the columns at
+    the positions `numeric` as numbers, and leaves all others as they are stored, so that `007`
+    stays `007`. The rows are the same whatever `numeric` is.
     """
 
     source: str
     names: list[str]
     load: Callable[[Collection[int]], tuple[pl.DataFrame, Place]]
-    header_line: int | None = None  # 0 if there is no header, and None if it is not in a line
+    header_line: int | None = None
+    """This is 0 if there is no header, and None if the format keeps the names apart from rows."""
     delimiter: str | None = None
     groups: Mapping[str, range] = field(default_factory=dict)
-    """The columns that each column of lists became."""
+    """This maps each column of lists to the columns that its entries became."""
     index: Collection[str] = ()
-    """The names of columns that the file marks as a pandas index."""
+    """The file marks the columns with these names as a pandas index."""
     levels: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """The columns that the file declares to be categorical, each with its levels in their order."""
+    """This maps each column that the file declares categorical to its levels, in their order."""
     value_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
-    """The columns whose codes have value labels, each with the label of a code by its text."""
+    """This maps each column with value labels to the label of each code, by the code's text."""
 
     @property
     def headerless(self) -> bool:
@@ -41,7 +42,7 @@ class Sheet:
 
 
 def with_names(found: Sequence[str], given: Sequence[str], source: str) -> list[str]:
-    """The option `names` in the place of those `found`, if it is given."""
+    """Return the names that are `given` by the option `names`, or else those that were `found`."""
     if given and len(given) != len(found):
         raise InputError(
             f"`names` has {counted(len(given), 'name')}, but {source} has "

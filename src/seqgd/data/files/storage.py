@@ -1,4 +1,4 @@
-"""From a path to bytes, and from bytes to UTF-8 text, within the limits on size."""
+"""Turning a path into bytes, and bytes into UTF-8 text, within the limits on size."""
 
 import codecs
 import gzip
@@ -24,10 +24,15 @@ _DECOMPRESSORS = {"bzip2": ("bz2", "BZ2Decompressor"), "xz": ("lzma", "LZMADecom
 
 _NOT_PADDING = re.compile(rb"[^\0\s]")
 _COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zip")
-_NARROW = {"utf_8": None, "cp1252": "Windows-1252"}
-_WIDE = {"utf_16": "UTF-16", "utf_16_le": "UTF-16", "utf_16_be": "UTF-16", "utf_32": "UTF-32"}
-_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
-_FOREIGN = {
+_BYTE_ENCODINGS = {"utf_8": None, "cp1252": "Windows-1252"}
+_WIDE_ENCODINGS = {
+    "utf_16": "UTF-16",
+    "utf_16_le": "UTF-16",
+    "utf_16_be": "UTF-16",
+    "utf_32": "UTF-32",
+}
+_BYTE_ORDER_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+_UNSUPPORTED = {
     rb"\xd0\xcf\x11\xe0": "an old or password-protected Excel file",
     rb"\x28\xb5\x2f\xfd": "compressed with zstd",
     rb"\x93NUMPY": "a single NumPy array",
@@ -60,6 +65,7 @@ def parsing(source: str, kind: str) -> Iterator[None]:
 
 @contextmanager
 def opening(source: str) -> Iterator[None]:
+    """Turn the failure to open a file or folder into `InputError`."""
     try:
         yield
     except InputError:
@@ -72,7 +78,7 @@ def opening(source: str) -> Iterator[None]:
 
 
 def uncompressed(path: Path) -> Path:
-    """`path` without a suffix such as .gz."""
+    """Return `path` without a suffix such as .gz."""
     packed = path.suffix.lower() in _COMPRESSED_SUFFIXES and path.stem != "."
     return path.with_name(path.stem) if packed else path
 
@@ -90,7 +96,8 @@ def load_bytes(path: Path, source: str, *, lenient: bool = False) -> bytes:
             return _decompressed(data, kind, source, lenient)
     if (archive := open_zip(data, source)) is not None:
         names = (it for it in archive.namelist() if not it.endswith("/"))
-        files = [it for it in names if not it.rpartition("/")[2].startswith(".")]  # As macOS adds.
+        # macOS adds hidden files to the archives that it makes.
+        files = [it for it in names if not it.rpartition("/")[2].startswith(".")]
         if len(files) == 1 and not files[0].endswith(".npy"):
             with parsing(source, "zip"):
                 return archive.read(files[0])
@@ -139,7 +146,10 @@ def _chunks(data: bytes, kind: str, lenient: bool) -> Iterator[tuple[bytes, int]
 
 
 def open_zip(data: bytes, source: str) -> zipfile.ZipFile | None:
-    """The archive, if it is one. Its stated sizes, which `zipfile` enforces, are within limits."""
+    """Return the zip archive that `data` is, or None if it is not one.
+
+    The sizes that it states are checked against the limits, and `zipfile` holds it to them.
+    """
     if not data.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         return None
     with parsing(source, "xlsx, .npz or zip"):
@@ -164,17 +174,17 @@ def _check_expansion(size: int, packed: int, source: str) -> None:
 
 
 def as_text(data: bytes, encoding: str | None, source: str) -> tuple[bytes, str | None]:
-    """UTF-8 with one kind of line end and no byte-order mark; and the encoding, if another."""
-    for magic, kind in _FOREIGN.items():
+    """Return the text as UTF-8 with Unix line ends, and its original encoding if that differs."""
+    for magic, kind in _UNSUPPORTED.items():
         if re.match(magic, data):
             raise InputError(f"{source} is {kind}. {FORMATS}")
     name = None
-    if encoding is not None and not data.startswith((codecs.BOM_UTF8, *_WIDE_MARKS)):
+    if encoding is not None and not data.startswith((codecs.BOM_UTF8, *_BYTE_ORDER_MARKS)):
         name = None if codecs.lookup(encoding).name.startswith("utf-8") else encoding
         data = _recoded(data, encoding, source)
     elif not data.isascii() or b"\0" in data:
         encoding = _detected(data)
-        name, data = (_NARROW | _WIDE)[encoding], _recoded(data, encoding, source)
+        name, data = (_BYTE_ENCODINGS | _WIDE_ENCODINGS)[encoding], _recoded(data, encoding, source)
     data = data.removeprefix(codecs.BOM_UTF8)
     if b"\r" in data:
         data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
@@ -185,14 +195,14 @@ def as_text(data: bytes, encoding: str | None, source: str) -> tuple[bytes, str 
 
 
 def _detected(data: bytes) -> str:
-    """Of the encodings that the bytes allow. If none fits, UTF-8, whose decoding names the line."""
+    """Return the likeliest encoding. If none fits it is UTF-8, whose failure names the line."""
     from charset_normalizer import from_bytes
 
     zeros = 8 * data.count(0, 0, 4096) > min(len(data), 4096)  # UTF-16 has one in every digit.
-    if zeros or data.startswith(_WIDE_MARKS):
-        allowed = list(_WIDE)
+    if zeros or data.startswith(_BYTE_ORDER_MARKS):
+        allowed = list(_WIDE_ENCODINGS)
     else:  # Any UTF-8 among other bytes would be garbled as Windows-1252.
-        allowed = list(_NARROW) if data.decode(errors="ignore").isascii() else ["utf_8"]
+        allowed = list(_BYTE_ENCODINGS) if data.decode(errors="ignore").isascii() else ["utf_8"]
     found = from_bytes(data, cp_isolation=allowed, threshold=math.inf).best()
     return "utf_8" if found is None else found.encoding
 

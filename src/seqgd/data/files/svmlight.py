@@ -29,7 +29,7 @@ _NO_LABEL = re.compile(rb"^[ \t]*(?=(?:qid|[0-9]+):)", re.MULTILINE)
 
 
 def is_svmlight(text: bytes, suffix: str, request: Request) -> bool:
-    """By the file's suffix, or else by the first row that holds more than a label."""
+    """Decide by the file's suffix, or else by the first row that holds more than a label."""
     options = request.options
     if suffix in _SUFFIXES:
         return True
@@ -93,13 +93,14 @@ def _mark_missing(X: Matrix, request: Request, source: str) -> None:
 
 
 def _rows(text: bytes) -> Iterator[tuple[int, bytes]]:
+    """Yield the number and the content of each line that holds more than a comment."""
     for line, content in enumerate(io.BytesIO(text), 1):
         if row := content.partition(b"#")[0].strip():
             yield line, row
 
 
 def _parse(text: bytes, place: Place) -> tuple[Matrix, Floats]:
-    """(X with a column for every index from 0, labels)."""
+    """Return the features, with a column for every index from 0, and the labels."""
     from sklearn.datasets import load_svmlight_file
 
     if place.lines is None or len(place.lines) == 0:
@@ -115,7 +116,7 @@ def _parse(text: bytes, place: Place) -> tuple[Matrix, Floats]:
 
 
 def _queries(text: bytes, place: Place) -> Coded[str]:
-    """Each row's qid. scikit-learn would take quadratic time to collect them."""
+    """Return each row's qid. scikit-learn would take quadratic time to collect them."""
     queries = []
     for line, row in _rows(text):
         if (query := _QUERY.match(row)) is None:
@@ -125,14 +126,16 @@ def _queries(text: bytes, place: Place) -> Coded[str]:
 
 
 def _first_fault(text: bytes, source: str, reason: str) -> InputError:
-    """scikit-learn does not say where a fault is."""
+    """Return an error that names the first faulty line, which scikit-learn does not."""
     for line, row in _rows(text):
         where = f"{source}, line {line}"
         label, *pairs = (token.decode() for token in row.split())
         if not _is_number(label):
             return InputError(f"{where}: an svmlight label is one number, not {quoted(label)}.")
         last = -1
-        for pair in pairs[bool(pairs) and pairs[0].startswith("qid:") :]:
+        if pairs and pairs[0].startswith("qid:"):
+            pairs = pairs[1:]
+        for pair in pairs:
             index, _, value = pair.partition(":")
             if not (index.isascii() and index.isdecimal() and _is_number(value)):
                 return InputError(f"{where}: {quoted(pair)} is not of the form index:number.")
@@ -168,7 +171,7 @@ def _index_base(table: Table, request: Request) -> int:
 
 
 def _as_positions(table: Table, base: int, request: Request) -> Table:
-    """For a model that was not trained on svmlight, and so has no index base of its own."""
+    """Return the table by position, for a model that was not trained on svmlight files."""
     assert request.encoding is not None
     count, source = request.encoding.count, table.place.source
     if base == 1 and request.options.index_base is None and table.count <= count:

@@ -1,4 +1,4 @@
-"""From a sheet to features, labels, weights and tasks."""
+"""Reading a sheet's columns as features, labels, weights and tasks."""
 
 import warnings
 from collections.abc import Iterable, Sequence

@@ -26,9 +26,9 @@ def open_json(text: bytes, source: str) -> Sheet | None:
 
 
 def typed_sheet(frame: pl.DataFrame, place: Place, index: Collection[str] = ()) -> Sheet:
-    """A column of equally long lists, such as an embedding, becomes `name[0]`, `name[1]`, ….
+    """Return a frame as a sheet. `index` names the columns that held a pandas index.
 
-    `index` names the columns that held a pandas index.
+    A column of equally long lists, such as an embedding, becomes `name[0]`, `name[1]`, ….
     """
     names: list[str] = []
     columns: list[pl.Series] = []
@@ -37,16 +37,19 @@ def typed_sheet(frame: pl.DataFrame, place: Place, index: Collection[str] = ()) 
         name, entries = tidy(column.name), _entries(column, len(names), place.source)
         if entries:
             groups[name] = range(len(names), len(names) + len(entries))
-        names += [f"{name}[{j}]" for j in range(len(entries))] or [name]
-        columns += entries or [column]
-    # By number, since Polars reads some names as patterns.
+            names += [f"{name}[{j}]" for j in range(len(entries))]
+            columns += entries
+        else:
+            names.append(name)
+            columns.append(column)
+    # The columns are numbered, since Polars reads some names as patterns.
     table = pl.DataFrame({str(j): column for j, column in enumerate(columns)})
     indexed = {tidy(name) for name in index}
     return Sheet(place.source, names, lambda numeric: (table, place), groups=groups, index=indexed)
 
 
 def _entries(column: pl.Series, before: int, source: str) -> list[pl.Series]:
-    """A column for each position of its lists. None unless they are numbers, and equally long."""
+    """Return a column for each position in equally long lists of numbers, and otherwise none."""
     if not (isinstance(column.dtype, pl.List | pl.Array) and column.dtype.inner.is_numeric()):
         return []
     column = column.alias("lists")

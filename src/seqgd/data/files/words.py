@@ -1,4 +1,4 @@
-"""Cells that name something: labels, tasks and the levels of categorical columns."""
+"""Reading cells that name something: labels, tasks and the levels of categorical columns."""
 
 import re
 import warnings
@@ -32,7 +32,7 @@ _MAX_RARE_LABELS = 1000
 
 
 def as_strings(column: pl.Series, name: str, place: Place) -> pl.Series:
-    """Any column as text, with 1.0 written as 1 and NaN as null."""
+    """Return any column as text, with 1.0 written as 1 and NaN as null."""
     if column.dtype.is_float():
         return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     try:
@@ -45,7 +45,7 @@ def as_strings(column: pl.Series, name: str, place: Place) -> pl.Series:
 
 
 def distinct(column: pl.Series, name: str, place: Place) -> Coded[str]:
-    """The column's texts, in the order in which they first appear."""
+    """Return the column as codes of its different texts, in the order in which they appear."""
     text = as_strings(column, name, place).fill_null("")
     values = text.unique(maintain_order=True)
     codes = text.cast(pl.Enum(values)).to_physical()
@@ -126,7 +126,7 @@ class WordColumn:
         return text == "" or (bool(self.na) and self._na_key(text) in self._na_keys)
 
     def _na_key(self, text: str) -> str:
-        """The key is text, since as values True and 1 would be equal."""
+        """Return the key by which `na` is matched. It is text, since True equals 1."""
         return repr(parse_label(text) if self.options.keep_case else label_key(text))
 
     @cached_property
@@ -156,7 +156,7 @@ class WordColumn:
         return Coded(codes[texts.codes], commonest)
 
     def _without_gaps(self, labels: Coded[Label]) -> Coded[Label]:
-        """`NA` among numbers is a missing label. Among words it may be a class."""
+        """Refuse or mark missing labels. `NA` is one among numbers, but may be a class."""
         words = [index for index, label in enumerate(labels.values) if isinstance(label, str)]
         suspects = [index for index in words if fold(str(labels.values[index])) in MISSING]
         gaps = suspects if len(suspects) == len(words) < len(labels.values) else []

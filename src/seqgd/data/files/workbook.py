@@ -48,7 +48,8 @@ def open_workbook(
 
     def load(numeric: Collection[int]) -> tuple[pl.DataFrame, Place]:
         with parsing(source, "xlsx"):
-            # As text, fastexcel rounds numbers; as floats, it parses text; as booleans, neither.
+            # fastexcel rounds numbers when it reads them as text, and parses text when it reads
+            # floats. Read as booleans, only the cells that are stored as numbers have a value.
             floats, booleans = _cells(book, title, "float"), _cells(book, title, "boolean")
         place = Place(source, "row", range(skip + 1, text.height + 1), True, _BLANK_CAUSES)
         frame, place = without_blank_rows(text[skip:], place)
@@ -63,13 +64,14 @@ def open_workbook(
 
 
 def _cells(book: Any, title: str, dtype: str) -> pl.DataFrame:
+    """Return all cells of a worksheet, converted to `dtype`."""
     sheet = book.load_sheet(title, header_row=None, skip_rows=0, dtypes=dtype)
     frame: pl.DataFrame = sheet.to_polars()
     return frame
 
 
 def _mixed(text: pl.Series, floats: pl.Series, stored: pl.Series) -> pl.Series:
-    """The cells `stored` as numbers, exactly, and apart from them those typed in as text."""
+    """Return a column that keeps the cells `stored` as numbers apart from those typed as text."""
     if (stored | text.is_null()).all():
         return floats.alias(text.name)
     return mixed_column(floats.set(~stored, None), text.set(stored, None)).alias(text.name)
@@ -83,7 +85,7 @@ def _head(text: pl.DataFrame, options: ReadOptions) -> list[Record]:
 def _choose_sheet(
     book: Any, source: str, options: ReadOptions, wanted: Collection[str]
 ) -> tuple[str, pl.DataFrame]:
-    """The sheet that was asked for, or else the only one that can hold the table."""
+    """Return the sheet that was asked for, or else the only one that can hold the table."""
     titles = book.sheet_names
     if options.sheet is not None:
         if (index := Lookup(titles).find(options.sheet)) is None:
@@ -105,9 +107,10 @@ def _choose_sheet(
 
 
 def _check_extent(archive: zipfile.ZipFile, member: str, source: str) -> None:
-    """A sheet is held as a full grid, so one far-off cell in a tiny file could ask for 500 GB.
+    """Refuse a worksheet whose full grid would pass the limit on decompressed size.
 
-    Reading every member here also checks it against the size that the archive states.
+    A sheet is held as a full grid, so one far-off cell in a tiny file could ask for 500 GB. Reading
+    every member here also checks it against the size that the archive states.
     """
     rows, columns, tail = 0, 0, b""
     with archive.open(member) as stream:
@@ -125,4 +128,5 @@ def _check_extent(archive: zipfile.ZipFile, member: str, source: str) -> None:
 
 
 def _column_number(letters: bytes) -> int:
+    """Return the number of a spreadsheet's column: 1 for A, and 27 for AA."""
     return sum((letter - 64) * 26**power for power, letter in enumerate(letters.upper()[::-1]))
