@@ -334,6 +334,12 @@ def test_the_summary_counts_missing_cells_also_after_loading_and_resuming(cli, m
     assert words in str(seqgd.train(tasks, cycles=1, analyze=False))
 
 
+@pytest.mark.slow
+def test_a_cluster_counts_missing_cells_too(cli, cluster):
+    flags = ("--na", "cigs=99", "--missing", "drop", *QUICK, "--scheduler", cluster.address)
+    assert "3 rows left out" in cli("run", "na_column.csv", *flags).stdout
+
+
 @pytest.mark.parametrize("flags", ["--solver newton", "--solver gaussian-replay"])
 def test_too_many_levels_are_refused_before_their_matrix_is_made(cli, flags):
     column("t.csv", *(f"level {row}" for row in range(9_000)))

@@ -58,6 +58,7 @@ def assert_reads(path, expected):
         assert tasks[name][1].tolist() == y
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(table=tables(), data=st.data())
 def test_text(tmp_path, table, data):

@@ -89,6 +89,7 @@ def damaged_inside(data, rng):
     return output.getvalue()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("kind", SAMPLES)
 def test_only_input_errors_escape(tmp_path, kind):

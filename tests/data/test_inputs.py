@@ -320,6 +320,7 @@ def test_a_folder_is_read_through_links_and_whatever_the_suffix():
         read_tasks([Path("elsewhere")], ReadOptions())
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux shows a process its threads.")
 def test_a_forked_child_reads_or_names_spawn():
     program = """

@@ -73,6 +73,7 @@ def test_a_whole_weight_is_a_repeated_row(seed, missing, reference):
         assert_allclose(means, expanded(expected)[:, :-1].mean(axis=0), atol=1e-14)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @given(seed=st.integers(0, 1000), reference=st.sampled_from([(), ("first",)]))
 def test_surveys_give_the_same_matrix(seed, reference):

@@ -112,8 +112,8 @@ def _check_terms(encoding: Encoding) -> None:
         return
     if repeated := [name for name, count in Counter(encoding.features).items() if count > 1]:
         raise InputError(
-            f"Two features would both be called {quoted(repeated[0])}, since that of a "
-            "level is called COLUMN=LEVEL. Rename one of the columns, or leave it out."
+            f"Two features would both be called {quoted(repeated[0])}, since a level's feature is "
+            "called COLUMN=LEVEL. Rename one of the columns, or leave it out."
         )
     for column, level in (encoding.reference or {}).items():
         if not encoding.levels[column]:
