@@ -133,7 +133,7 @@ def _report_filled(gaps: Ints, encoding: Encoding) -> None:
 
 
 def _positions(survey: ColumnSurvey, first: ColumnSurvey, with_ignore: str) -> Sequence[int]:
-    """Return the position in `survey` of each column of `first`. They must have the same columns."""
+    """Return the position in `survey` of each column of `first`, which it must have."""
     names, wanted = names_beside(survey, first), names_beside(first, survey)
     if names is None or wanted is None or names == wanted:
         if survey.count != first.count:
@@ -176,8 +176,8 @@ def _merge_levels(
         totals = [survey.level_totals(at[column]) for survey, at in placed]
         spellings = shared_spellings(totals, first.keep_case, name(column)) if from_files else {}
         counts: dict[str, float] = {}
-        for own in totals:
-            for level, total in own.items():
+        for level_totals in totals:
+            for level, total in level_totals.items():
                 level = spellings.get(level, level)
                 counts[level] = counts.get(level, 0) + total
         check_level_count(len(counts), f"Column {quoted(name(column))}")
