@@ -63,7 +63,7 @@ def test_the_coefficient_is_that_of_statsmodels(cli, command, term, right):
 @pytest.mark.parametrize(
     ("first", "second", "level"),
     [
-        ("0.50", ".5", "0.50"),
+        (".5", "0.5", "0.5"),
         ("1e-04", "0.0001", "0.0001"),
         ("+2", "2.0", "+2"),
         ("-.5", "-0.5", "-0.5"),
@@ -85,6 +85,12 @@ def test_codes_that_only_look_like_one_number_stay_apart():
     files = column("a.csv", "250.1", "250.10"), column("b.csv", "250.10", "250.10")
     with pytest.warns(SeqgdWarning, match=r"'250\.1' and '250\.10' are read as different levels"):
         assert cells(read(files, categorical="c")) == [[1, 0], [0, 1], [0, 1], [0, 1]]
+
+
+def test_a_last_zero_that_only_another_file_has_is_merged_with_a_warning():
+    files = column("a.csv", "0.5", "1"), column("b.csv", "0.50", "1.0")
+    with pytest.warns(SeqgdWarning, match=r"'c': '0\.5' and '0\.50' are the same number"):
+        assert read(files, categorical="c").features == ("c=0.5", "c=1")
 
 
 def test_merged_spellings_and_a_column_without_a_term_are_named():

@@ -8,7 +8,13 @@ from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
 from seqgd.data.encoding import Encoding
-from seqgd.data.spelling import first_spellings, name_key, number_spelling, warn_of_twins
+from seqgd.data.spelling import (
+    first_spellings,
+    name_key,
+    number_spelling,
+    warn_of_numbers,
+    warn_of_twins,
+)
 from seqgd.errors import InputError, SeqgdWarning
 from seqgd.utils.text import PLAIN_NUMBER, Lookup, listed, quoted
 
@@ -33,6 +39,9 @@ def shared_spellings(
 
     every = [level for levels in files for level in levels]
     warn_of_twins(every, where, "levels", files)
+    # Spellings that differ by a last zero, unlike .5 and 0.5, may have been meant as two codes.
+    merged = (level for level in every if number_spelling(level) not in told_apart)
+    warn_of_numbers((number_spelling(level, keep_zeros=True) for level in merged), key, where)
     firsts = first_spellings(every, key, "level")
     # A number that some file spells plainly keeps that spelling: 4 and 0.5, not 4.0 and .5.
     plain = {firsts[it]: it for it in every if it == key(it) and PLAIN_NUMBER.fullmatch(it)}
