@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg
 
 from seqgd.data.moments import Moments
 from seqgd.relay.label_moments import moments_of
@@ -108,6 +108,9 @@ def side_by_side(parts: list[Matrix]) -> Matrix:
     """Join matrices of the same rows. The result is sparse if the first of them is."""
     if isinstance(parts[0], np.ndarray):
         return np.hstack(parts)
+
+    from scipy import sparse
+
     return sparse.hstack([sparse.csr_array(part) for part in parts], format="csr")
 
 

@@ -1,17 +1,17 @@
 """What a relay remembers of each site, and the hash by which it knows the site's rows."""
 
+from __future__ import annotations
+
 import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from seqgd.data.files.options import ReadOptions
-from seqgd.data.files.parsed import ParsedFile
-from seqgd.data.files.reader import task_names
 from seqgd.data.labels import Label
 from seqgd.data.rows import Rows
 from seqgd.data.table import level_key
@@ -19,6 +19,9 @@ from seqgd.errors import InputError
 from seqgd.store.codec import reading_version
 from seqgd.utils.documents import parse, require
 from seqgd.utils.text import fold, tidy
+
+if TYPE_CHECKING:
+    from seqgd.data.files.parsed import ParsedFile
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ class Site:
         return reading_version(self.reading)
 
     @classmethod
-    def from_json(cls, document: Any) -> "Site":
+    def from_json(cls, document: Any) -> Site:
         try:
             reading = ReadOptions.from_json(document["reading"])
         except InputError as error:  # The fault is the file's, and not that of a flag.
@@ -85,6 +88,8 @@ def in_words(label: Label, positive: Sequence[Label] | None) -> Label:
 def site_name(given: str | None, path: Path) -> str:
     """Return the `given` name, or else the one that `seqgd run` gives the file's task."""
     if given is None:
+        from seqgd.data.files.reader import task_names
+
         return task_names([path])[0]
     if not tidy(given := str(given)):
         raise InputError("`site` must not be empty.")

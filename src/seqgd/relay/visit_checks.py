@@ -10,7 +10,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import special
 
 from seqgd.data.encoding import Encoding
 from seqgd.data.extended import extended_matrix, extended_names
@@ -255,10 +254,11 @@ def _dominated_sums(model: RelayModel, rows: Rows, site: str) -> Iterator[_Objec
     targets, own = plan.classes.encode(rows), plan.row_weights(rows, site)
     own = np.where(set_aside(model, rows), 0.0, 1.0 if own is None else own)
     if plan.shape[0] == 1:
-        curvatures = special.expit(scores) * special.expit(-scores)
-        residuals = special.expit(np.where(targets[:, None], -scores, scores))
+        p = plan.loss_function.probabilities(scores[:, 0])
+        curvatures = p[:, :1] * p[:, 1:]
+        residuals = np.where(targets[:, None], p[:, :1], p[:, 1:])
     else:
-        p = special.softmax(scores, axis=1)
+        p = plan.loss_function.probabilities(scores)
         curvatures, residuals = p * (1 - p), p - np.eye(plan.shape[0])[targets]
     if not is_exact(plan):
         curvatures = curvatures.sum(axis=1, keepdims=True)
