@@ -3,6 +3,7 @@
 import itertools
 import statistics
 import warnings
+from bisect import bisect_left
 from functools import partial
 from pathlib import Path
 
@@ -24,6 +25,7 @@ ERROR = 1e-6
 DRIFT_CYCLES = 4_000
 AGREEMENT = 1e-5
 """A timed fit must have every coefficient this close to the optimum's."""
+TOLERANCES = 10.0 ** np.arange(-4, -11, -1)
 TASKS = 5
 LEVELS = (200, 50, 30, 20, 7)
 """The levels of the five categorical columns. Each column's first level is its reference."""
@@ -50,9 +52,9 @@ def pooled(X, y, l2, tol, solver="newton-cholesky"):
     return np.column_stack([model.fit(X, y).coef_, model.intercept_])
 
 
-def pooled_by_glum(X, y, l2, tol):
+def pooled_by_glum(X, y, tol):
     model = GeneralizedLinearRegressor(
-        family="binomial", alpha=l2 / len(y), l1_ratio=0, gradient_tol=tol, drop_first=True
+        family="binomial", alpha=0, gradient_tol=tol, drop_first=True
     )
     return np.append(model.fit(X, y).coef_, model.intercept_)[None]
 
@@ -121,52 +123,62 @@ def one_hot(rows):
     return X, y.astype(int), by, frame.rename(columns=str)
 
 
-def timed_problems():
-    """Yield a name, λ, the rows, their labels, their tasks, and perhaps a data frame of them."""
-    yield "300,000 × 25", 0, *gaussian(300_000, 25, 2)
-    yield "40,000 × 120", 0, *gaussian(40_000, 120, 2)
-    yield "100,000 × 307, one-hot and sparse", 0, *one_hot(100_000)
-    yield "30,000 × 40, five classes", 0, *gaussian(30_000, 40, 5)
-    yield "30,000 × 100, `l2=1`", 1, *gaussian(30_000, 100, 2)
-    yield "300,000 × 20, `l2=1`", 1, *gaussian(300_000, 20, 2)
-    yield "10,000 × 500, `l2=1`", 1, *gaussian(10_000, 500, 2)
-    yield "30,000 × 40, five classes, `l2=1`", 1, *gaussian(30_000, 40, 5)
+def unpenalised_problems():
+    """Yield a name, the rows, their labels, their tasks, and perhaps a data frame of the rows."""
+    yield "300,000 × 25", *gaussian(300_000, 25, 2)
+    yield "40,000 × 120", *gaussian(40_000, 120, 2)
+    yield "100,000 × 307, one-hot and sparse", *one_hot(100_000)
+    yield "30,000 × 40, five classes", *gaussian(30_000, 40, 5)
 
 
 def difference(weights, best):
-    """Return the largest difference of a coefficient. Adding one to every class is none."""
+    """Return the largest difference of a coefficient. A shift of all classes does not count."""
     gaps = weights.reshape(best.shape) - best
     return np.abs(gaps - gaps.mean(axis=0) if len(gaps) > 1 else gaps).max()
 
 
 def loosest(fit, best):
     """Return `fit` at the loosest tolerance that agrees with `best`, or None if none does."""
-    for tol in 10.0 ** np.arange(-3, -11, -1):
-        if difference(fit(tol), best) <= AGREEMENT:
-            return partial(fit, tol)
-    return None
+    index = bisect_left(TOLERANCES, True, key=lambda tol: difference(fit(tol), best) <= AGREEMENT)
+    return partial(fit, TOLERANCES[index]) if index < len(TOLERANCES) else None
 
 
-def times(name, l2, X, y, by, frame=None):
-    tasks, best = seqgd.Tasks.split(X, y, by=by), pooled(X, y, l2, 1e-12)
-    train = partial(seqgd.train, tasks, solver="newton", intercept=True, l2=l2)
-    error = difference(outcome_of(train(record="last")).state.weights, best)
-    assert error <= AGREEMENT, f"the weights differ by {error:.1e}"
-    fits = {
-        "cholesky": partial(pooled, X, y, l2),
-        "lbfgs": partial(pooled, X, y, l2, solver="lbfgs"),
-    }
+def against_all_peers(name, X, y, by, frame=None):
+    """Time the whole of `train`, and each peer at the loosest tolerance that agrees."""
+    tasks, best = seqgd.Tasks.split(X, y, by=by), pooled(X, y, 0, 1e-12)
+    train = partial(seqgd.train, tasks, solver="newton", intercept=True)
+    for record in ("last", "log"):
+        error = difference(outcome_of(train(record=record)).state.weights, best)
+        assert error <= AGREEMENT, f"the weights differ by {error:.1e}"
+    fits = {name: partial(pooled, X, y, 0, solver=name) for name in ("newton-cholesky", "lbfgs")}
     if len(best) == 1:
-        fits["glum"] = partial(pooled_by_glum, X if frame is None else frame, y, l2)
+        fits["glum"] = partial(pooled_by_glum, X if frame is None else frame, y)
     with warnings.catch_warnings(action="ignore"):  # A tolerance may be out of a peer's reach.
         peers = {peer: found for peer, fit in fits.items() if (found := loosest(fit, best))}
         seconds = race({"last": partial(train, record="last"), "default": train} | peers, rounds=3)
-    cells = {peer: "never agrees" if peer in fits else "" for peer in ("cholesky", "lbfgs", "glum")}
+    cells = dict.fromkeys(fits, "never agrees")
+    cells.setdefault("glum", "two classes only")
     for peer in peers:
         taken = duration(statistics.median(seconds[peer]))
         cells[peer] = f"{taken}, {ratio(seconds, peer, 'last'):.1f}×"
     recording = f"{ratio(seconds, 'default', 'last') - 1:+.0%}"
     return [name, duration(statistics.median(seconds["last"])), *cells.values(), recording]
+
+
+def as_an_estimator(rows, columns, classes):
+    """Time the estimator's `fit` with `l2=1`, which includes splitting the rows into tasks."""
+    X, y, by = gaussian(rows, columns, classes)
+    model = seqgd.SequentialGDClassifier(solver="newton", l2=1)
+    rivals = {"ours": lambda: model.fit(X, y, by), "peer": lambda: pooled(X, y, 1, 1e-8)}
+    rivals["ours"]()
+    error = np.abs(np.column_stack([model.coef_, model.intercept_]) - rivals["peer"]()).max()
+    assert error < AGREEMENT, f"the weights differ by {error:.1e}"
+    seconds = race(rivals, rounds=3)
+    return [
+        f"{rows:,} × {columns}, {classes} classes",
+        *(duration(statistics.median(each)) for each in seconds.values()),
+        f"{ratio(seconds, 'ours', 'peer'):.2f}×",
+    ]
 
 
 def main():
@@ -176,8 +188,11 @@ def main():
         itertools.starmap(visits, problems()),
     )
     peers = ["`newton-cholesky`, pooled", "`lbfgs`, pooled", "glum, pooled"]
-    header = ["rows × columns", "`newton`, five tasks", *peers, "default recording"]
-    table(header, itertools.starmap(times, timed_problems()))
+    header = ["rows × columns", "`newton`, five tasks", *peers, "default recording adds"]
+    table(header, itertools.starmap(against_all_peers, unpenalised_problems()))
+    shapes = [(30_000, 100, 2), (300_000, 20, 2), (10_000, 500, 2), (30_000, 40, 5)]
+    header = ["rows × columns", "`newton`, five tasks", "`newton-cholesky`, pooled", "time over it"]
+    table(header, itertools.starmap(as_an_estimator, shapes))
 
 
 if __name__ == "__main__":

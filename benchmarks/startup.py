@@ -1,6 +1,9 @@
-"""A whole small command with its report, against a pandas and scikit-learn script."""
+"""Whole small commands: a run with its report, and the commands of a relay's round."""
 
 import os
+import resource
+import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -8,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.timing import duration, race, ratio, table
+from seqgd import relay
 
 SITES = [
     Path(__file__).parents[1] / f"examples/sites/{name}.csv" for name in ("north", "south", "west")
@@ -56,5 +60,39 @@ def rows():
         yield name, duration(min(times["later"])), *against
 
 
+def processor_seconds(*arguments):
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    python(*arguments)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return (after.ru_utime + after.ru_stime) - (before.ru_utime + before.ru_stime)
+
+
+def relay_rows(folder):
+    """Yield the processor time of each command of a round, against the script's."""
+    surveys = [folder / f"{site.stem}.survey" for site in SITES]
+    copies = [folder / f"{site.stem}.npz" for site in SITES]
+    model, merged = folder / "relay.npz", folder / "merged.npz"
+    for site, survey in zip(SITES, surveys, strict=True):
+        relay.survey(site, survey, label="outcome", categorical=["plan"])
+    relay.start(surveys, model, solver="newton", intercept=True, reference="first")
+    for site, copy in zip(SITES, copies, strict=True):
+        relay.visit(shutil.copy(model, copy), site)
+    commands = {
+        "visit": [model, SITES[0]],
+        "merge": [*copies, "--out", merged, "--overwrite"],
+        "status": [merged],
+    }
+    times = {name: [] for name in ("script", *commands)}
+    for _ in range(5):
+        times["script"].append(processor_seconds("-c", POOLED, *SITES))
+        for name, arguments in commands.items():
+            times[name].append(processor_seconds("-m", "seqgd", "relay", name, *arguments))
+    for name in commands:
+        against = f"{ratio(times, name, 'script'):.2f}×"
+        yield f"`relay {name}`", duration(statistics.median(times[name])), against
+
+
 if __name__ == "__main__":
     table(["run", "time", "against the script", "on first use"], rows())
+    with tempfile.TemporaryDirectory() as scratch:
+        table(["command", "processor time", "against the script"], relay_rows(Path(scratch)))
