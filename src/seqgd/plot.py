@@ -499,7 +499,8 @@ def _canvas(ax: Axes | None) -> Canvas:
 
     def canvas(size: tuple[float, float] = style.SIZE, **how: Any) -> Axes:
         if ax is None:
-            from matplotlib import pyplot  # So that `pyplot.show` and notebooks find the figure.
+            # A figure made by pyplot is one that `pyplot.show` and notebooks can find.
+            from matplotlib import pyplot
 
             return style.new_axes(size, figure=pyplot.figure(), **how)
         if ax.name == "3d" and not how:

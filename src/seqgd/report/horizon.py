@@ -58,7 +58,8 @@ def horizon(
         handles.append(Line2D([], [], color=style.INK, label=WITH_SPREAD, **hollow))
     if _RATE not in ax.get_legend_handles_labels()[1]:
         last = np.flatnonzero(np.isfinite(errors))[-1]
-        between = np.geomspace(max(cycles[0], 3), max(cycles[last], 3))  # It peaks at J = e.
+        # The rate peaks at J = e, so it is drawn from 3 on.
+        between = np.geomspace(max(cycles[0], 3), max(cycles[last], 3))
         rate = (np.log(between) / between) ** 2
         handles.append(guide(ax, between, rate * errors[last] / rate[-1], label=_RATE, **PREDICTED))
     style.legend(ax, handles, look.legend)

@@ -101,7 +101,8 @@ class SweepData:
     def fingerprint(self) -> str:
         parts = [self.data] if self.test is None else [self.data, self.test]
         content = [[part.names, part.fingerprints()] for part in parts]
-        labels = [rows.labels for rows in self.data._parts]  # Their spelling sorts the classes.
+        # The labels' spelling decides the order of the classes, so it is hashed too.
+        labels = [rows.labels for rows in self.data._parts]
         encoding = self.data.encoding.to_json()
         return digest([content, labels, {key: encoding[key] for key in _ENCODING_KEYS}])
 

@@ -62,9 +62,9 @@ class Dispatcher:
         busy, slots = Counter(self._pending.values()), sum(workers.values())
         while self._restock():
             share = (len(self._queue) + self._to_come) // (4 * slots)
-            # A second batch waits at each worker, to hide the time that messages take. Not near
-            # the end, where it could be stuck behind a long run; nor where it would be blamed
-            # for the death of its worker.
+            # A second batch waits at each worker, to hide the time that messages take. None waits
+            # near the end, where it could be stuck behind a long run. Nor does one wait once a
+            # worker has died, since it would be blamed for the next death.
             depth = 2 if share and not self._lost_a_worker else 1
             worker = min(workers, key=lambda name: busy[name] / workers[name])
             if busy[worker] >= depth * workers[worker]:

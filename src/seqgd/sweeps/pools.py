@@ -81,7 +81,7 @@ class LocalPool:
         self._threads.shutdown(cancel_futures=True)
 
     def _watch(self, stage: int, stages: int) -> None:
-        """Ctrl-C reaches only the main thread, so the others look between their slices."""
+        """Stop this thread's run if the pool has closed, since Ctrl-C reaches only the main one."""
         if self._closed:
             raise KeyboardInterrupt
 
@@ -177,7 +177,8 @@ class DaskPool:
 
     def start(self, worker: str, sweep_data: SweepData, cells: Sequence[Settings]) -> Answer:
         sent = self._sent.get(sweep_data)
-        if sent is None or sent.status != "finished":  # Its only copy may have been lost.
+        # A data set is sent again if the worker with its only copy was lost.
+        if sent is None or sent.status != "finished":
             sent = self._sent[sweep_data] = self._connection.send(worker, pack(sweep_data))
         if sent is None:
             started: Answer = futures.Future()

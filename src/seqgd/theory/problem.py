@@ -131,7 +131,8 @@ class Problem:
     def sigma_max(self) -> float:
         """This is the largest singular value of all of `rows` together."""
         rows = self.rows
-        with serial_blas():  # The solver keeps twenty vectors, so give it the shorter side.
+        # The eigensolver keeps twenty vectors, so it works on the shorter side.
+        with serial_blas():
             if rows.width > rows.count:
                 gram = largest_eigenvalue(lambda v: rows.times(rows.combine(v)), rows.count)
             else:

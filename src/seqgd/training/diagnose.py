@@ -41,7 +41,7 @@ def examine(outcome: Outcome, work: Workload, wanted: bool | None) -> Findings:
         wanted = True
     try:
         findings = _analysed(outcome, work, wanted)
-    except Exception as error:  # The run is done, and worth more than its analysis.
+    except Exception as error:  # A failed analysis must not cost the user the finished run.
         findings = Findings(skipped=f"it failed ({type(error).__name__}: {error})")
         message = f"The run is kept, but its analysis is skipped: {findings.skipped}."
         warnings.warn(message, SeqgdWarning, stacklevel=2)

@@ -72,7 +72,8 @@ def integrate(
                 result.weight_error = max(result.weight_error, weight_error)
                 result.loss_error = max(result.loss_error, loss_error)
                 result.path[cycle], reached = w, cycle
-            cycle_map.contraction(w)  # The run may have begun to oscillate since the last one.
+            # A new Jacobian raises an error if the run has begun to oscillate since the last one.
+            cycle_map.contraction(w)
     except IntegrationError as error:
         # An oscillation is noticed only with a new Jacobian, so it may have begun at any time.
         raise Inexact(switch if str(error) == OSCILLATES else reached, cycle, str(error)) from None
