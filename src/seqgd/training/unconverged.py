@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from seqgd.engine.solvers import solver_of
 from seqgd.measures.advice import advise_preprocessing
 from seqgd.outcome import Outcome
 from seqgd.training.source import DataSource
@@ -19,7 +20,8 @@ def scaling_warning(outcome: Outcome, data: DataSource) -> str | None:
     gradient g there promises a fall in the loss of at least g² / (2 β rows), weight by weight.
     """
     plan, last, w = outcome.plan, outcome.records[-1], outcome.state.weights
-    if plan.solver == "newton" or plan.scaling.kind != "none" or last["task_accuracy"].min() == 1:
+    unscaled = solver_of(plan).needs_scaling and plan.scaling.kind == "none"
+    if not unscaled or last["task_accuracy"].min() == 1:
         return None
     moments = data.moments(full=False, plan=plan)
     # Leaving the intercept out is a choice here, and needs no advice.
