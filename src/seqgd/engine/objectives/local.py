@@ -10,21 +10,30 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from seqgd.engine.kernels.layout import LANES, read_only
+from seqgd.engine.kernels.layout import read_only
 from seqgd.engine.losses import LossFunction
-from seqgd.engine.objectives.base import FusedStage, GradientTerms, Measure, Objective, Sums
+from seqgd.engine.objectives.base import FusedStage, GradientTerms, Measure, Objective, Sums, added
 from seqgd.errors import InputError
 from seqgd.utils.arrays import Floats, Ints, Matrix
-from seqgd.utils.blocks import product_work, products, row_blocks, scaled_gram, weighted_sums
+from seqgd.utils.blocks import (
+    PRODUCT_ROWS,
+    product_work,
+    products,
+    row_blocks,
+    scaled_gram,
+    weighted_sums,
+)
 from seqgd.utils.spectrum import largest_singular_value, normal
 
 _SMALL_WORK = 1 << 19
-"""A task is small if its scores take fewer multiplications than this."""
+"""A task is small if a pass over its rows costs less than this many multiplications."""
+_SCORE_WORK = 32
+"""Turning one score into a loss and a slope costs about as much as this many multiplications."""
 
 
 def is_small(X: Matrix, outputs: int) -> bool:
     """Say whether a few dozen passes over these rows take less time than loading Numba does."""
-    return product_work(X, outputs) < _SMALL_WORK
+    return product_work(X, outputs) + _SCORE_WORK * int(X.shape[0]) * outputs < _SMALL_WORK
 
 
 class LocalObjective(Objective):
@@ -91,10 +100,17 @@ class LocalObjective(Objective):
 
     def hits(self, models: Floats) -> Sums:
         """Return the mass of the rows that each of `LANES` models gets right, and of the others."""
-        scores = self.scores(models.reshape(-1, models.shape[2])).reshape(LANES, self.outputs, -1)
-        predicted = scores[:, 0] >= 0 if self.outputs == 1 else scores.argmax(axis=1)
-        is_right = predicted == self.targets
-        return is_right @ self.counts(), ~is_right @ self.counts()
+        stacked, counts = models.reshape(-1, models.shape[2]), self.counts()
+
+        def of_range(first: int) -> Sums:
+            rows = slice(first, first + PRODUCT_ROWS)
+            X = self.X[rows] if self.rows > PRODUCT_ROWS else self.X
+            scores = products(X, stacked).reshape(-1, len(models), self.outputs)
+            predicted = scores[:, :, 0] >= 0 if self.outputs == 1 else scores.argmax(axis=2)
+            is_right = predicted == self.targets[rows, None]
+            return counts[rows] @ is_right, counts[rows] @ ~is_right
+
+        return added(map(of_range, range(0, self.rows, PRODUCT_ROWS)))
 
     def sigma_max(self) -> float:
         if self._sigma is None:

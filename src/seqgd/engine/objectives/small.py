@@ -9,7 +9,7 @@ from seqgd.utils.blocks import weighted_sums
 
 
 class SmallObjective(LocalObjective):
-    """The cross-entropy of any number of classes. With two, the first class's score is zero."""
+    """The cross-entropy of any number of classes. Two classes have just one score for a row."""
 
     def gradient(self, w: Floats) -> Floats:
         return self.loss_and_gradient(w)[1]
@@ -21,31 +21,31 @@ class SmallObjective(LocalObjective):
         return self._weighed(losses).sum(), weighted_sums(self.X, slopes.T, self.intercept)
 
     def measure(self, w: Floats, delta: Floats | None = None) -> Measure:
-        scores, true = self._class_scores(w), (self.targets, np.arange(self.rows))
-        weights = self.counts()
+        scores, counts = self.scores(w), self.counts()
         losses, slopes = cross_entropy(scores, self.targets)
         rise = 0.0
         if delta is not None and delta.any():
             # For small moves d, the earlier loss less this one is log1p(Σ_c p_c expm1(d_y − d_c)).
-            moves = self._class_scores(delta)
-            gaps = moves[true] - moves
-            rises = -np.log1p((slopes * np.expm1(gaps.clip(-1, 1))).sum(axis=0))
-            if (far := np.abs(gaps).max(axis=0) > 1).any():
+            moves = self.scores(delta)
+            gains = self._margins(moves, own=0.0)
+            rises = -np.log1p((np.abs(slopes) * np.expm1(gains.clip(-1, 1))).sum(axis=0))
+            if (far := np.abs(gains).max(axis=0) > 1).any():
                 earlier, _ = cross_entropy(scores - moves, self.targets)
                 rises = np.where(far, losses - earlier, rises)
-            rise = float(weights @ rises)
-        predicted = scores[1] >= 0 if len(w) == 1 else scores.argmax(axis=0)
-        margins = scores[true] - scores
-        margins[true] = np.inf
-        least = float(margins.min(initial=np.inf, where=weights > 0))
-        correct = float(weights @ (predicted == self.targets))
-        return Measure(float(weights @ losses), rise, correct, least)
+            rise = float(counts @ rises)
+        predicted = scores[0] >= 0 if len(w) == 1 else scores.argmax(axis=0)
+        least = self._margins(scores, own=np.inf).min(axis=0)[counts > 0].min(initial=np.inf)
+        correct = counts @ (predicted == self.targets)
+        return Measure(float(counts @ losses), rise, float(correct), float(least))
 
-    def _class_scores(self, w: Floats) -> Floats:
-        """Return the scores as classes × rows."""
-        scores = np.zeros((max(2, len(w)), self.rows))
-        scores[-len(w) :] = self.scores(w)
-        return scores
+    def _margins(self, scores: Floats, own: float) -> Floats:
+        """Return the true class's score less each other class's. Its own entry is `own`."""
+        if len(scores) == 1:
+            return (2.0 * self.targets - 1.0) * scores
+        true = self.targets, np.arange(self.rows)
+        margins: Floats = scores[true] - scores
+        margins[true] = own
+        return margins
 
 
 def cross_entropy(scores: Floats, targets: Ints) -> tuple[Floats, Floats]:

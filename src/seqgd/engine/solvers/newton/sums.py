@@ -138,11 +138,15 @@ def _over_parts(
     """
     X, weights, height = piece.X, piece.row_weights, PRODUCT_ROWS
     densify = quadratic and _is_full(piece)
-    if not (densify or centre.any()):
+    is_copied = densify or centre.any()
+    if not is_copied:
         height = max(height, _PART_SCORES // piece.outputs)
 
     def of_range(rows: slice) -> Sums:
-        features = X if rows == slice(0, piece.rows) else X[rows]
+        is_whole = rows == slice(0, piece.rows)
+        if is_whole and not is_copied:
+            return function(piece)
+        features = X if is_whole else X[rows]
         features = _centred(features.toarray() if densify else features, centre)
         own_weights = None if weights is None else weights[rows]
         return function(piece.with_rows(features, piece.targets[rows], own_weights))
