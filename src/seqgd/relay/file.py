@@ -65,7 +65,7 @@ class RelayModel:
 
     @classmethod
     def from_archive(cls, archive: Archive) -> "RelayModel":
-        """Raises `ValueError`, `KeyError` or `TypeError` if the archive makes no sense."""
+        """Read a model. Call this within `reading`, which reports an archive that is damaged."""
         plan, state = codec.decode(archive)
         stepped = plan.solver == "gd" and plan.step_rule in ("auto", "given")
         sound = (stepped or plan.solver == "newton") and plan.batch_size is None

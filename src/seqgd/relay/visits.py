@@ -102,7 +102,7 @@ def visited(
         updates.check_new_rows(relay, index, file, site.fingerprint)
 
     models = []
-    for model in relay.models:
+    for model in relay.models:  # What follows this loop uses the last model's `rows` and `arrived`.
         rows = _encoded(file, model.plan, index, changed)
         arrived = updates.updated(model, index, rows) if changed else model
         if arrived.waiting:
