@@ -60,7 +60,7 @@ class LoopbackCluster:
     @staticmethod
     @contextmanager
     def paused(client: Any) -> Iterator[str]:
-        """One worker, as Dask leaves it when it is short of memory."""
+        """Pause one worker, as Dask does when a worker is short of memory."""
         from distributed import Status
 
         def become(status: Status) -> None:

@@ -74,7 +74,7 @@ METHODS = {
 
 
 def curve(method, train, test):
-    """Seconds since the rows were handed over, and the test accuracy then."""
+    """Give the seconds since the rows were handed over, and the test accuracy at each time."""
     with warnings.catch_warnings(action="ignore"):
         method(train[0][:500], train[1][:500])  # Imports and compiles.
         started = time.perf_counter()

@@ -21,18 +21,18 @@ from benchmarks.timing import duration, race, ratio, table
 from seqgd.run import outcome_of
 
 ERROR = 1e-6
-"""The relative distance at which weights count as the pooled ones."""
+"""Weights within this relative distance count as the pooled ones."""
 DRIFT_CYCLES = 4_000
 AGREEMENT = 1e-5
 """A timed fit must have every coefficient this close to the optimum's."""
 TOLERANCES = 10.0 ** np.arange(-4, -11, -1)
 TASKS = 5
 LEVELS = (200, 50, 30, 20, 7)
-"""The levels of the five categorical columns. Each column's first level is its reference."""
+"""The five categorical columns have these numbers of levels, of which the first is left out."""
 
 
 def problems():
-    """A name, standardised rows, classes numbered from 0, each row's task, and λ."""
+    """Yield a name, standardised rows, classes numbered from 0, each row's task, and λ."""
     files = [Path(f"examples/sites/{name}.csv") for name in ("north", "south", "west")]
     sites = seqgd.read(files, label="outcome", categorical=["plan"], reference="first")
     X, y = (np.concatenate(parts) for parts in zip(*map(sites.__getitem__, sites), strict=True))
@@ -60,7 +60,7 @@ def pooled_by_glum(X, y, tol):
 
 
 def summed_hessians(X, y, l2, shape):
-    """The weights before each round of plain Newton steps, in which every task is visited once."""
+    """Yield the weights before each round of plain Newton steps, which visits every task once."""
     X, w = np.column_stack([X, np.ones(len(X))]), np.zeros(shape)
     penalty = np.tile([*[l2] * (shape[1] - 1), 0], len(w))
     while True:

@@ -20,7 +20,7 @@ jax.config.update("jax_enable_x64", True)
 @dataclass
 class Job:
     tasks: list
-    """Signed rows (Z,) for two classes. For several, rows and one-hot labels (X, Y)."""
+    """Give signed rows (Z,) for two classes, or rows and one-hot labels (X, Y) for several."""
     eta: float
     steps: int
     l2: float = 0.0
@@ -28,7 +28,7 @@ class Job:
     correct_drift: bool = False
     solver: str = "gd"
     batches: np.ndarray | None = None
-    """The rows of each step of the run, drawn beforehand."""
+    """Draw beforehand the rows of each step of the run."""
 
     @property
     def binary(self):
@@ -40,7 +40,7 @@ class Job:
 
     @property
     def shape(self):
-        """Of the weights. Sparse products want the classes last, and dense ones first."""
+        """The weights have their classes last for sparse products, and first for dense ones."""
         columns = self.tasks[0][0].shape[1]
         if self.binary:
             return (columns,)
@@ -52,7 +52,7 @@ class Job:
 
 
 def _cycle(job, add, zeros, repeat, tasks, batch):
-    """The first state, and a function that takes a state through a cycle, in any of the libraries.
+    """Return the first state, and a function that takes a state through a cycle, in any library.
 
     A state is the weights, the solver's moments, the count of steps, and each task's drift.
     """
@@ -154,7 +154,7 @@ def with_torch(job):
 
 
 def with_jax(job):
-    """One compiled program, with the tasks unrolled so that none is sliced out of a stack."""
+    """Compile one program, with the tasks unrolled so that none is sliced out of a stack."""
 
     def add_dense(out, keep, scale, w, X, Y=None):
         if job.binary:

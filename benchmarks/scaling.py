@@ -12,7 +12,7 @@ from benchmarks.training import Shape, make_tasks
 
 
 def _peak_over_data(pairs, **options):
-    """The data, plus the most that `Tasks` and `train` ever hold beside it, over the data."""
+    """Return the peak memory of `Tasks` and `train`, data included, as a multiple of the data."""
     size = sum(X.nbytes if isinstance(X, np.ndarray) else 12 * X.nnz for X, _ in pairs)
     seqgd.train([(X[:300], y[:300]) for X, y in pairs], cycles=1, **options)  # Compiles.
     tracemalloc.start()

@@ -34,7 +34,7 @@ class Shape:
     cycles: int
     classes: int = 2
     entries: int | None = None
-    """In each row, if sparse."""
+    """Each row has this many stored entries, if the rows are sparse."""
     options: dict = field(default_factory=dict)
 
     def using(self, **options):
@@ -73,7 +73,7 @@ SHAPES = [
 
 
 def make_tasks(shape):
-    """Gaussian rows, labelled by one linear classifier."""
+    """Draw Gaussian rows, and label them by one linear classifier."""
     rng = np.random.default_rng(0)
     truth = rng.standard_normal((shape.columns, shape.classes))
     pairs = []
@@ -109,7 +109,7 @@ def _job(shape, pairs, eta):
 
 
 def _only_reading(shape, pairs):
-    """One dot product a row, for each step of the run, on the same threads."""
+    """Take one dot product a row, for each step of the run, on the same threads."""
     ones = np.ones(shape.columns)
 
     def read_block(rows):

@@ -59,8 +59,11 @@ def assert_same_run(remote, local):
     assert remote.step_size == pytest.approx(local.step_size, rel=1e-12)
     assert_frame_equal(remote.history, local.history, rel_tol=1e-9, abs_tol=1e-12)
     assert_frame_equal(remote.task_history, local.task_history, rel_tol=1e-9, abs_tol=1e-12)
-    encodings = remote.model._encoding, local.model._encoding
-    np.testing.assert_allclose(*(it.means or it.training_means for it in encodings))
+    # A row of gaps is filled with the training means.
+    columns = {feature.split("=")[0] for feature in local.model.features}
+    gaps = np.full((1, len(columns)), np.nan)
+    scores = [run.model.decision_function(gaps, unknown="mean") for run in (remote, local)]
+    np.testing.assert_allclose(*scores, rtol=1e-8, atol=1e-11)
     for key in ("rows", "features", "tasks", "classes", "advice"):
         assert remote.to_dict()[key] == local.to_dict()[key]
 
