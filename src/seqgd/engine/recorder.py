@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from seqgd.engine import schedule
 from seqgd.engine.objectives.base import Measure, Objective
 from seqgd.engine.plan import Plan
-from seqgd.engine.probes import Prober
-from seqgd.engine.probes import Probes as Probes
+from seqgd.engine.probes import Prober, Probes
 from seqgd.engine.schedule import Record
 from seqgd.engine.state import State
 from seqgd.errors import InputError
