@@ -41,7 +41,7 @@ class SmallObjective(LocalObjective):
     def _margins(self, scores: Floats, own: float) -> Floats:
         """Return the true class's score less each other class's. Its own entry is `own`."""
         if len(scores) == 1:
-            return (2.0 * self.targets - 1.0) * scores
+            return np.asarray((2.0 * self.targets - 1.0) * scores)
         true = self.targets, np.arange(self.rows)
         margins: Floats = scores[true] - scores
         margins[true] = own
