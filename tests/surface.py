@@ -60,7 +60,8 @@ def json_keys(folder):
     """Of the commands' output, with `folder` for the files that they write."""
     opposed, overlap, relay = EXAMPLES / "opposed.csv", EXAMPLES / "overlap.csv", folder / "relay"
     surveys = [folder / f"{site.stem}.survey" for site in SITES]
-    spec = folder / "sweep.toml"
+    learnt, study, spec = folder / "learnt", folder / "study", folder / "sweep.toml"
+    formulas = ("--formula", "outcome ~ age", "--formula", "outcome ~ age + plan")
     spec.write_text(f"[data]\nfiles = ['{opposed}']\n[grid]\nsteps = [1]\n")
     calls = [
         ("run", opposed, "--test", opposed, "--fast-forward", "--cycles", 1000),
@@ -77,6 +78,14 @@ def json_keys(folder):
         ("evaluate", relay, SITES[0], "--label", "outcome", "--split-rows", 1),
         ("run", overlap, "--solver", "newton"),
         ("analyze", overlap, "--step-size", 1e-4),
+        ("compare", overlap, "--cycles", 3, "--intercept", "--l2", 1, "--tune"),
+        ("learn", learnt, *SITES, *COLUMNS),
+        ("unlearn", learnt, "north"),
+        ("relay describe", *surveys),
+        ("relay start", *surveys, *formulas, "--out", study),
+        *(("relay visit", study, site) for site in SITES * 4),
+        ("relay merge", study, "--out", folder / "merged"),
+        ("relay status", study),
     ]
     for command, *arguments in calls:
         yield from _keys(seqgd_json(*command.split(), *arguments), f"seqgd {command} --json: ")

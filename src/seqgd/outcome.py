@@ -7,7 +7,8 @@ from seqgd.data.labels import Label
 from seqgd.data.selection import NO_GAPS, Gaps
 from seqgd.engine.forward.report import ForwardReport
 from seqgd.engine.plan import Plan
-from seqgd.engine.recorder import Probes, Records
+from seqgd.engine.probes import Probes
+from seqgd.engine.recorder import Records
 from seqgd.engine.state import State
 from seqgd.theory.spec import TrainingSpec
 from seqgd.utils.arrays import Floats

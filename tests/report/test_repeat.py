@@ -118,11 +118,12 @@ def test_what_only_python_can_say_is_said_in_python(tmp_path):
     assert repeated(tmp_path, **names).to_dict() == run.to_dict()
 
 
-def test_a_comma_in_a_name_needs_python(tmp_path):
+def test_a_comma_in_a_name_is_quoted_in_the_command(cli, tmp_path):
     data = tmp_path / "tasks.csv"
     data.write_text('task,x,label\n"a,b",1,1\nc,2,-1\n')
     run = seqgd.train(seqgd.read(data), order=["c", "a,b"], out=tmp_path / "run")
-    assert repeated(tmp_path / "run").to_dict() == run.to_dict()
+    words = shlex.split(saved_recipe(tmp_path / "run").code)
+    assert json.loads(cli(*words[1:], "--json").stdout)["weights"] == run.weights.tolist()
 
 
 def test_a_start_that_the_run_replaced_is_read_from_its_history(tmp_path):
