@@ -5,9 +5,9 @@ import sys
 
 from examples.fashion_mnist import FOLDER
 
-NEED_FASHION_MNIST = ["margin", "fashion", "reading"]
+NEED_FASHION_MNIST = ["margin", "fashion", "replay", "reading"]
 
-OTHERS = ["training", "scaling", "startup", "forward", "newton", "sweeps", "cluster"]
+OTHERS = ["training", "scaling", "startup", "forward", "newton", "relay", "sweeps", "cluster"]
 
 for name in sys.argv[1:] or [*OTHERS, *NEED_FASHION_MNIST]:
     print(f"## {name}\n", flush=True)

@@ -1,5 +1,7 @@
 """Builds the manual with Sphinx. The site needs no network: its formulas are MathML.
 
+Write a root as a power, since a browser without a font for mathematics leaves out the root sign.
+
 The references are generated. The directive `python-reference` lists every name in
 `seqgd.__all__`, and `command-reference` every command with its flags.
 """

@@ -71,8 +71,11 @@ def test_pickles_with_weights_and_newtons_state_open_whole():
     assert run.to_dict()["stop_reason"] == "converged"
     errors = [row["std_error"] for row in then["run"]["coefficients"]]
     assert_close(run.coefficients["std_error"].to_numpy(), errors)
-    assert_close(
-        seqgd.train(tasks, solver="newton", intercept=True).model.coef, then["run"]["coef"]
-    )
+    # Where a fit stops within its `tol` may change between releases, but its tasks' losses at the
+    # same weights may not, and nor may the optimum.
+    again = seqgd.train(tasks, solver="newton", intercept=True, start=model, tol=1e-12)
+    losses = again.task_history["loss"].to_numpy()
+    assert_close(losses[:2], list(then["run"]["task_loss"].values()))
+    assert_close(losses[-2:].sum(), then["run"]["loss"])
     assert_close(model.coef, then["run"]["coef"])
     assert_close(estimator.partial_fit(then["X"], then["y"]).coef_, then["coef_after_partial_fit"])

@@ -155,8 +155,8 @@ def test_a_full_disk_loses_nothing(saved, monkeypatch, room):
 
 def test_a_newer_format_asks_for_an_upgrade(saved):
     manifest = json.loads((saved / "run.json").read_text())
-    (saved / "run.json").write_text(json.dumps(manifest | {"format_version": 3}))
-    with pytest.raises(seqgd.InputError, match=r"version 3.*Upgrade"):
+    (saved / "run.json").write_text(json.dumps(manifest | {"format_version": 4}))
+    with pytest.raises(seqgd.InputError, match=r"version 4.*Upgrade"):
         seqgd.load(saved)
 
 
