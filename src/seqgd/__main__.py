@@ -1,4 +1,4 @@
-"""`python -m seqgd`."""
+"""Runs the command line as `python -m seqgd`."""
 
 from seqgd.cli import main
 

@@ -1,4 +1,4 @@
-"""From the text of a formula to the encoding of its model.
+"""Turns the text of a formula into the encoding of its model.
 
 formulaic splits the text into terms, and Python's parser reads what stands inside a call. Neither
 evaluates anything: formulaic's evaluator would run the text as code, and would learn knots and

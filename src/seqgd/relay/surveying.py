@@ -176,7 +176,10 @@ def _summed(file: ParsedFile, name: str, site: Site) -> tuple[Survey, Matrix]:
 
 
 def _sigmas(file: ParsedFile, E: Matrix) -> tuple[float, ...]:
-    """With gaps there are none, since the rows then depend on means that are not yet known."""
+    """Return the rows' largest singular values, where a survey needs and can have them.
+
+    With gaps there are none, since the rows then depend on means that are not yet known.
+    """
     if file.table.check(allow_missing=True):
         return ()
     return tuple(largest_singular_value(E, ones, file.weights) for ones in (False, True))

@@ -88,9 +88,9 @@ class _Terms:
     X: Matrix
     names: list[str]
     filled: Matrix | None
-    """True where a value depends on the mean that filled a gap. None if there are no gaps."""
+    """This marks the values that depend on a filled gap. It is None if there are no gaps."""
     targets: Ints
-    """Each row's class."""
+    """This holds the class of each row."""
     weights: Floats | None
     """Each row's weight, with those of its class and its site."""
     aside: NDArray[np.bool_]

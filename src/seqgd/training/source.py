@@ -58,7 +58,7 @@ class DataSource(Summary, Protocol):
 
 
 class LocalSource:
-    """`Tasks` in this process, as a `DataSource`."""
+    """A `DataSource` for tasks whose rows are in this process."""
 
     def __init__(self, tasks: Tasks) -> None:
         self.tasks, self._parts = tasks, tasks._rows

@@ -58,13 +58,13 @@ class Diagnosis:
 
     status: Status = Status.UNKNOWN
     error_bound: float | None = None
-    """How far any estimable coefficient can be from the pooled optimum, in standard errors."""
+    """No estimable coefficient is further than this many standard errors from the optimum."""
     overdue_task: int | None = None
-    """A task that has gone without a stage for so long that it holds up convergence."""
+    """This task has gone without a stage for so long that it holds up convergence."""
     slow: bool = False
     """Whether there is still no error bound after the stages that nearly always give one."""
     last_gain: float | None = None
-    """In the Kronecker form, the share of the loss that the tasks' latest stages removed."""
+    """In the Kronecker form, the tasks' latest stages removed this share of the loss."""
     deviance: float | None = None
     """Twice the pooled loss at the minimizer, without the penalty."""
     parameters: int | None = None
@@ -75,7 +75,7 @@ class Diagnosis:
     """The covariance of the flattened coefficients in the data's units, of the kind that the plan's
     `errors` names. It is NaN in the rows and columns of the terms that are not estimable."""
     withheld: Withheld | None = Withheld.SOLVER
-    """Why `covariance` is None."""
+    """This is the reason why `covariance` is None."""
     fractional_weights: bool = False
     """Whether some row's weight is not a whole number, so that it cannot be a count of rows."""
     dependent: tuple[int, ...] = ()

@@ -1,4 +1,4 @@
-"""One state from several copies, in which different tasks have had their stages."""
+"""Makes one state from several copies, in which different tasks have had their stages."""
 
 import hashlib
 from collections.abc import Sequence

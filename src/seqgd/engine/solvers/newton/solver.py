@@ -143,7 +143,7 @@ class Newton(Solver):
             yield from (self._weights(state.arrays, point.w) for point in list(path)[:-1])
 
     def advance(self, state: State, objectives: Objectives, order: Ints) -> State:
-        """With all rows at hand, a run that converges ends with Hessians at its last weights."""
+        """Take the stages. If they converge with all rows at hand, renew every task's Hessian."""
         state = super().advance(state, objectives, order)
         with serial_blas():
             if len(objectives) < len(self.plan.tasks) or not self.converged(state):
