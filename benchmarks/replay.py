@@ -13,6 +13,7 @@ import numpy as np
 from scipy import linalg, special
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, SGDClassifier
+from threadpoolctl import threadpool_limits
 
 import seqgd
 from benchmarks.timing import duration, table
@@ -82,6 +83,19 @@ def score(problem, weights):
 
 def weights_of(model):
     return np.column_stack([model.coef_, model.intercept_])
+
+
+def best_threads(problem):
+    """Return the limit on BLAS's threads that suits the peers: on few cores, one can be faster."""
+    X, y = map(np.concatenate, zip(*(problem.tasks[name] for name in problem.tasks), strict=True))
+
+    def seconds(threads):
+        with threadpool_limits(threads):
+            started = time.perf_counter()
+            LogisticRegression(C=1 / problem.l2, max_iter=10).fit(X, y)
+            return time.perf_counter() - started
+
+    return min([1, None], key=seconds)
 
 
 def refits(problem):
@@ -162,7 +176,9 @@ def sgd(problem):
 
 def compare(problem):
     """Print the table of one problem, and return its rows of the race to the pooled accuracy."""
-    fits = refits(problem)
+    with threadpool_limits(best_threads(problem)):
+        fits = refits(problem)
+        discriminant, regression = from_sums(problem, lda), from_sums(problem, ridge)
     pooled, goal = fits[-1], score(problem, fits[-1].weights)[0] - MARGIN
     every_fit = pooled._replace(seconds=sum(fit.seconds for fit in fits))
     replay = cycles(problem, "gaussian-replay", goal, at_least=2)
@@ -173,8 +189,8 @@ def compare(problem):
         "Gaussian replay, one pass": replay[0],
         "Gaussian replay, two passes": replay[1],
         "Newton's Kronecker form, one pass": newton[0],
-        "streaming LDA": from_sums(problem, lda),
-        "ridge": from_sums(problem, ridge),
+        "streaming LDA": discriminant,
+        "ridge": regression,
         "`SGDClassifier.partial_fit`": sgd(problem),
     }
 

@@ -482,8 +482,9 @@ class SequentialGDClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mi
         """Return the coefficients with the intercepts as a last column."""
         if self._learner is None or "coef_" in vars(self):
             return np.column_stack([self.coef_, self.intercept_])
-        classes = self.classes_.tolist()
-        return self._learner.weights(classes if len(classes) > 1 else [None, *classes])
+        if len(self.classes_) == 1:
+            return self._learner.state.weights
+        return self._learner.weights(self.classes_.tolist())
 
     def _model(self) -> Model:
         return Model(self._plan, self._weights())
@@ -523,7 +524,7 @@ class SequentialGDClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mi
         self._stages, self._smallest_auto_step = progress.stages, progress.smallest_auto_step
         self._stream, self._arrivals = progress.stream, progress.arrivals
         self._learner = self._declared = None
-        vars(self).pop("tasks_", None)
+        self.__dict__.pop("tasks_", None)
         self._keep_classes(plan, progress.seen)
         self._keep_weights(progress.weights)
         return self
@@ -536,7 +537,7 @@ class SequentialGDClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mi
         self._stream = self._arrivals = None
         self._learner, self._declared = learner, given
         for name in ("coef_", "intercept_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         self._keep_classes(learner.plan, labels[[it in kept for it in labels.tolist()]])
         if learner.is_solved:
             self._keep_weights(self._weights())

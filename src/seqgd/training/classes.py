@@ -58,7 +58,8 @@ class Numbered(LocalSource):
 def labelled_rows(numbered: Tasks, classes: Labels) -> list[Rows]:
     """Return the rows of each task from `Batch.numbered`, with their own labels again."""
     return [
-        replace(rows, labels=tuple(classes[list(rows.labels)].tolist())) for rows in numbered._rows
+        replace(rows, labels=tuple(classes[np.array(rows.labels)].tolist()))
+        for rows in numbered._rows
     ]
 
 

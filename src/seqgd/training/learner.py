@@ -95,8 +95,8 @@ class Learner:
     @property
     def classes(self) -> list[Label]:
         """The labels that the tasks have shown, sorted."""
-        seen = self.arrays["counts"].any(axis=0)
-        return [label for label, shown in zip(self.plan.classes.values, seen, strict=True) if shown]
+        shown = np.flatnonzero(self.arrays["counts"].any(axis=0))
+        return [self.plan.classes.values[number] for number in shown]
 
     @property
     def state(self) -> State:
@@ -106,8 +106,8 @@ class Learner:
     def weights(self, classes: Sequence[Label]) -> Floats:
         """Return the weights for these classes, which include all that the tasks have shown."""
         rows = dict(zip(self.plan.classes.values, self._point, strict=True))
-        shown = set(self.classes)
-        point = np.array([rows.get(label, 0 * self._point[0]) for label in classes])
+        shown, zeros = set(self.classes), np.zeros(self._point.shape[1])
+        point = np.array([rows.get(label, zeros) for label in classes])
         return model_weights(point, np.array([label in shown for label in classes]))
 
     def accuracy(self, rows: Rows) -> float:
@@ -191,7 +191,7 @@ class Learner:
     def _with_room_for(
         self, name: str, rows: Rows, settings: Settings
     ) -> tuple[Self, int, SmallObjective]:
-        """Return a learner whose plan has the task and its classes, its number, and its loss."""
+        """Plan for the task and its classes. Return that learner, and the task's number and loss."""
         names, memory = list(self.plan.tasks), self._memory
         if name not in names:
             names.append(name)

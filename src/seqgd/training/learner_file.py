@@ -46,9 +46,9 @@ class Lesson(NamedTuple):
     task: str
     rows: int
     kind: str
-    """It is "new", "returned" with the same rows, or "replaced" by other rows."""
+    """The task was "new", has "returned" with the same rows, or was "replaced" by other rows."""
     accuracy_before: float | None
-    """It is None in the first call, when there was no model."""
+    """The accuracy before the first call is None, since there was no model."""
     accuracy_after: float
 
 

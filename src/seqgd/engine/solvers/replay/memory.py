@@ -99,7 +99,7 @@ class Memory:
                 arrays["seeds"][number, label] = block.seed
             if task.correction is not None:
                 for name, value in zip(_CORRECTION_ARRAYS, task.correction, strict=True):
-                    arrays[name][number] = value
+                    arrays[name][number] = np.asarray(value)
         blocks, empty = [block for _, block in self.blocks()], np.zeros((0, columns - 1))
         return arrays | {
             "means": np.vstack([empty, *(block.mean for block in blocks)]),
