@@ -110,6 +110,7 @@ def test_split_tasks_are_named_after_their_file(cli):
     assert list(tasks) == ["first-0", "first-1", "second-0", "second-1"]
 
 
+@pytest.mark.slow
 def test_a_refused_call_leaves_every_file_as_it_was(cli):
     cli("learn", "model", "first.csv")
     cli("run", "first.csv", "--cycles", 1, "--no-analyze", "--out", "run")
