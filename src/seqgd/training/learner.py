@@ -191,7 +191,7 @@ class Learner:
     def _with_room_for(
         self, name: str, rows: Rows, settings: Settings
     ) -> tuple[Self, int, SmallObjective]:
-        """Plan for the task and its classes. Return that learner, and the task's number and loss."""
+        """Return a learner that plans for the task, and with it the task's number and loss."""
         names, memory = list(self.plan.tasks), self._memory
         if name not in names:
             names.append(name)
