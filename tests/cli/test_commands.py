@@ -51,6 +51,7 @@ def test_1e30_cycles_is_exact():
     assert seqgd_json("run", OPPOSED, "--cycles", "1e30", "--fast-forward")["cycles"] == 10**30
 
 
+@pytest.mark.slow
 def test_the_same_bytes_whatever_the_threads(tmp_path):
     rng = np.random.default_rng(0)
     np.savez(tmp_path / "big.npz", X=rng.random((6_000, 400)), y=rng.integers(2, size=6_000))
@@ -65,6 +66,7 @@ def test_the_same_bytes_whatever_the_threads(tmp_path):
     assert "--analyze asks for it" in outputs[0][1]
 
 
+@pytest.mark.slow
 def test_a_users_file_from_training_to_prediction(tmp_path, visits):
     out, flags = tmp_path / "run", ["--intercept", "--scale", "standard", "--cycles", 2_000]
     summary = seqgd("run", *visits, *flags, "--out", out).stdout
@@ -97,6 +99,7 @@ def test_held_out_rows_are_split_by_the_training_classes(tmp_path):
     assert seqgd_json("resume", tmp_path / "run", "--cycles", 101)["test_accuracy"] == 0.75
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["json", "text", "npy", "run"])
 def test_starting_from_a_file(tmp_path, form):
     first = seqgd("run", OPPOSED, *WORKED, "--cycles", 4, "--json", "--out", tmp_path / "w.run")
@@ -158,6 +161,7 @@ def test_analyze():
         assert result[key] == pytest.approx(EXPECTED["opposed"][key], rel=1e-8)
 
 
+@pytest.mark.slow
 def test_demo(tmp_path):
     summary = seqgd("demo", "--out", tmp_path).stdout
     assert "1e100 cycles" in summary

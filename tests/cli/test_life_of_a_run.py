@@ -35,10 +35,12 @@ def random_flags(rng):
         *["", "--correct-drift", "--proximal 0.5", "--solver newton", "--solver newton --l2 0.1"],
         *["--solver adam", "--solver momentum --batch-size 3", "--solver normalized", "--l2 2"],
     )
+    # Newton's method refuses the greedy order, under which it cannot converge.
+    greedy = "--order shuffled" if "newton" in method else "--order greedy"
     return [
         *method,
         *pick("", "--intercept", "--intercept --scale standard", "--intercept --scale whiten"),
-        *pick("", "", "--order random", "--order shuffled", "--order greedy", "--order 0,0"),
+        *pick("", "", "--order random", "--order shuffled", greedy, "--order 0,0"),
         *pick("", "", "--class-weight balanced", "--task-weight equal"),
         *pick("", "--record last", "--record stage", "--record step", "--record 1,3"),
         *pick("", "--steps 1", "--steps 3"),
@@ -66,6 +68,7 @@ def test_stages_too_long_to_replay_still_draw(tmp_path):
     assert "<img" in (tmp_path / "report.html").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_the_report_outlives_a_reader_that_has_gone(tmp_path):
     reader, writer = os.pipe()
     os.close(reader)

@@ -111,6 +111,7 @@ def test_a_given_step_scales_every_method_alike(cli):
         assert given[key]["step_size"] == pytest.approx(auto[key]["step_size"] / 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize("l2", [0, 2])
 def test_the_optimum_is_logistic_regression(cli, classes, l2):
@@ -154,6 +155,7 @@ def test_max_margin_where_it_applies(cli):
     assert "task '0' is not" in cli("compare", "data.csv", "--cycles", 1).stdout.replace("\n", " ")
 
 
+@pytest.mark.slow
 def test_out_is_a_folder_or_a_figure(cli):
     printed = cli.json("compare", OVERLAP, "--out", "out")
     assert json.loads(Path("out/compare.json").read_text()) == printed

@@ -346,6 +346,7 @@ def test_a_cluster_counts_missing_cells_too(cli, cluster):
     assert "3 rows left out" in cli("run", "na_column.csv", *flags).stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", ["--solver newton", "--solver gaussian-replay"])
 def test_too_many_levels_are_refused_before_their_matrix_is_made(cli, flags):
     column("t.csv", *(f"level {row}" for row in range(9_000)))

@@ -96,6 +96,7 @@ def test_class_weights_of_grouped_labels_and_of_several_classes(cli, classes, so
     assert_equals_run(cli, write(tables(classes=(10, 2, 7))), settings=settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("widest", "settings"),
     [
@@ -144,6 +145,7 @@ def test_svmlight_of_different_widths(cli, firsts, settings):
     assert_equals_run(cli, write_svmlight((12, 30, 20), firsts), settings=settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", ["", "--intercept", "--scale standard --step-size 0.01"])
 def test_wide_rows_need_no_full_moments(cli, settings):
     assert_equals_run(cli, write_svmlight((12, 20_000, 3000), (1, 1, 1)), settings=settings)

@@ -53,6 +53,7 @@ def wide():
     return {"a": (rows[:10], np.arange(10) % 2), "b": (rows[10:], np.arange(10) % 2)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("tasks", "options", "present", "absent"),
     [
@@ -145,6 +146,7 @@ def test_a_notebooks_backend_is_not_needed(tmp_path):
     assert "<img" in (tmp_path / "report.html").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_report_takes_a_sweep_and_a_relay(cli, tmp_path):
     sweep, relay, survey = tmp_path / "sweep", tmp_path / "relay.npz", tmp_path / "survey.npz"
     seqgd.sweep(case("opposed"), {"steps": [1, 2]}, workers=1, out=sweep)
@@ -161,6 +163,7 @@ def test_report_takes_a_sweep_and_a_relay(cli, tmp_path):
         assert {file.suffix for file in figures.iterdir()} == {".pdf"}
 
 
+@pytest.mark.slow
 def test_a_long_history_is_thinned(tmp_path):
     seqgd.train(case("overlap"), cycles=1000, record="step", analyze=False, out=tmp_path)
     assert "30,001" in page_of(tmp_path)[0]
@@ -170,6 +173,7 @@ def test_a_long_history_is_thinned(tmp_path):
     assert (cycles[0], cycles[-1]) == (1 / 30, 1000)
 
 
+@pytest.mark.slow
 def test_report_draws_the_same_page_without_the_data_and_exports(cli, tmp_path):
     data, out, figures = tmp_path / "tasks.csv", tmp_path / "run", tmp_path / "new" / "figures"
     shutil.copy(CASES / "boundary.csv", data)

@@ -178,6 +178,7 @@ def damaged(content, rng):
     ][rng.integers(4)]
 
 
+@pytest.mark.slow
 def test_fuzzed_files_give_a_message_or_the_same_run(saved):
     rng, run, refused = np.random.default_rng(0), seqgd.load(saved), 0
     for path in sorted(saved.glob("[!.]*")) * 120:

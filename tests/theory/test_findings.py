@@ -152,6 +152,7 @@ def two_species():
     return [(X[task::3], y[task::3]) for task in range(3)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "cycles", "expected"),
     [
@@ -170,6 +171,7 @@ def test_the_printed_step_misses_the_rate_where_mu_is_small(rule, cycles, expect
         assert ("J^−0.22" in text) == (rule != "theory")
 
 
+@pytest.mark.slow
 def test_a_small_non_separable_analysis_loads_no_optimiser():
     program = (
         "import sys, seqgd\n"

@@ -48,6 +48,7 @@ def assert_kkt(Z, analysis, tolerance=1e-9):
     assert alpha.sum() == pytest.approx(weights @ weights, rel=100 * tolerance)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("quirk", QUIRKS)
 @given(seed=SEEDS)
 def test_the_max_margin_solution_meets_the_kkt_conditions(quirk, seed):

@@ -97,6 +97,7 @@ def random_run(seed):
         return problem, stepping(problem, spec, pick(0.02, 1.0, 1.0, 10.0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch", range(6))
 def test_a_correct_run_is_never_violated(batch):
     for seed in range(50 * batch, 50 * batch + 50):

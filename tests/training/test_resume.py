@@ -45,6 +45,7 @@ def test_extending(tmp_path, options, classes):
         assert_same(tmp_path, library.train(pairs, cycles=cycles, **options))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "where", [(GradientDescent, "advance"), (Recorder, "add"), (Recorder, "observe")]
 )
@@ -87,6 +88,7 @@ KILLS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 @pytest.mark.parametrize(("seed", "kill"), list(enumerate(KILLS)))
 def test_killing_a_real_process(tmp_path, three_classes, seed, kill):
@@ -119,6 +121,7 @@ def test_killing_a_real_process(tmp_path, three_classes, seed, kill):
         assert (out / name).read_bytes() == (whole / name).read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX limits")
 def test_a_real_write_failure(tmp_path):
     import resource

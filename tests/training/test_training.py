@@ -182,6 +182,7 @@ def test_large_arrays_are_used_in_place(tmp_path, dtype, shape):
     assert extra < 0.3 * sum(X.nbytes for X, _ in pairs)
 
 
+@pytest.mark.slow
 def test_very_wide_sparse_rows_stay_sparse():
     X = sparse.eye_array(100_000, 2_000_000, format="csr")
     run = seqgd.train([(X, np.arange(100_000) % 2)], cycles=1, scale="standard", intercept=True)

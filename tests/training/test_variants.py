@@ -64,7 +64,7 @@ def test_a_run_with_schedules_opens_and_says_what_it_cannot_do(tmp_path):
     assert opened.to_dict() == run.to_dict()
     assert opened.to_dict()["steps"] is None
     assert "a schedule for `steps` and a schedule for `proximal`" in " ".join(str(opened).split())
-    assert {verdict["status"] for verdict in opened.to_dict()["verdicts"]} <= {"not applicable"}
+    assert {verdict.verdict for verdict in opened.verdicts} == {"not applicable"}
     with pytest.raises(seqgd.InputError, match="functions are not saved"):
         seqgd.resume(tmp_path, cycles=5, tasks=PAIRS)
     with pytest.raises(seqgd.InputError, match="schedule for `steps`"):

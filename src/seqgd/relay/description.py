@@ -23,7 +23,7 @@ from seqgd.relay.results import Result
 from seqgd.relay.site import Site, in_words
 from seqgd.relay.surveys import Survey
 from seqgd.store.archive import Archive
-from seqgd.store.files import reading, write_atomically, writing
+from seqgd.store.files import decoding, write_atomically, writing
 from seqgd.utils.tables import TextTable, number
 from seqgd.utils.text import counted, csv_safe, listed, quoted
 
@@ -208,7 +208,7 @@ class Description:
 
 def _contents_of(path: Path) -> tuple[str, list[_Entry]]:
     """Return a file's kind, which is "survey" or "model", and the account of its contents."""
-    with reading(path):
+    with decoding(path):
         content = path.read_bytes()
         kind = "model" if b'{"format": "seqgd-model"' in content else "survey"
         return kind, contents(Archive.from_bytes(content, kind, path))

@@ -19,7 +19,7 @@ from seqgd.relay.first_sums import FirstSums, SiteSums
 from seqgd.relay.site import Site
 from seqgd.store import codec, study
 from seqgd.store.archive import Archive
-from seqgd.store.files import reading, sole_writer, write_atomically
+from seqgd.store.files import decoding, sole_writer, write_atomically
 from seqgd.utils.arrays import Floats
 from seqgd.utils.documents import parse, require
 from seqgd.utils.jsonable import jsonable
@@ -112,7 +112,7 @@ class RelayFile:
 
     @classmethod
     def load(cls, path: Path) -> "RelayFile":
-        with reading(path):
+        with decoding(path):
             archive = Archive.from_bytes(path.read_bytes(), "model", path)
             if "sites" not in archive.header:
                 raise InputError(

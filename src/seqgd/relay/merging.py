@@ -24,7 +24,7 @@ from seqgd.relay.first_sums import SiteSums
 from seqgd.relay.site import Site
 from seqgd.store import codec, study
 from seqgd.store.archive import Archive
-from seqgd.store.files import reading
+from seqgd.store.files import decoding
 from seqgd.utils.arrays import Floats
 from seqgd.utils.jsonable import jsonable
 from seqgd.utils.text import listed
@@ -119,7 +119,7 @@ def _most_visits(paths: Iterable[Path]) -> defaultdict[int, Counter[int]]:
     """
     most: defaultdict[int, Counter[int]] = defaultdict(Counter)
     for path in paths:
-        with reading(path):
+        with decoding(path):
             archive = Archive.from_bytes(path.read_bytes(), "model", path)
             sites = archive.header.get("sites", ())
             visits = Counter({index: site.get("visits", 0) for index, site in enumerate(sites)})

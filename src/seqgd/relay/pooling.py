@@ -25,7 +25,7 @@ from seqgd.utils.spectrum import largest_eigenvalue
 from seqgd.utils.text import fold, listed, quoted
 
 OTHER_LABELS = "any other label"
-"""This stands in a relay's classes for the labels that `survey --positive` did not name."""
+"""This stands in a relay's classes for the labels that a survey's `positive` did not name."""
 
 
 class PooledSurveys:

@@ -12,7 +12,7 @@ from seqgd.relay import label_moments
 from seqgd.relay.label_moments import packed, unpacked
 from seqgd.relay.site import Site
 from seqgd.store.archive import Archive
-from seqgd.store.files import reading
+from seqgd.store.files import decoding
 from seqgd.utils.documents import parse, require
 from seqgd.utils.jsonable import format_version, jsonable
 
@@ -82,7 +82,7 @@ class Survey:
 
     @classmethod
     def load(cls, path: Path) -> "Survey":
-        with reading(path):
+        with decoding(path):
             archive = Archive.from_bytes(path.read_bytes(), "survey", path)
             header = archive.header
             columns = ColumnSurvey.from_json(header["columns"])

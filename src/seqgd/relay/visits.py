@@ -25,7 +25,7 @@ from seqgd.relay.first_sums import SiteSums
 from seqgd.relay.options import COUNTED
 from seqgd.relay.site import fingerprint, missing_cells
 from seqgd.relay.visit_checks import check_visit
-from seqgd.store.files import reading, write_atomically
+from seqgd.store.files import decoding, write_atomically
 from seqgd.utils.text import Lookup, listed, quoted
 from seqgd.utils.threads import serial_blas
 
@@ -63,7 +63,7 @@ def visiting(
     `options` are reading options, which take the place of those that the site used before. Whatever
     is raised once `model` has been replaced, within the block too, gets the note `COUNTED`.
     """
-    with reading(model):
+    with decoding(model):
         model.open("rb").close()  # A missing file is reported before a lock is left beside it.
     content = None
     try:

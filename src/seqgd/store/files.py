@@ -151,7 +151,7 @@ def _lock_read_only(lock: Path, held: ExitStack) -> None:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def decoding(path: Path) -> Iterator[None]:
     """Turn whatever goes wrong in decoding `path` into a message."""
     try:
         yield

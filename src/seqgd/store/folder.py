@@ -21,7 +21,7 @@ from seqgd.findings import Findings
 from seqgd.outcome import Origin, Outcome, Provenance, Request
 from seqgd.store import codec, histories, journal, study
 from seqgd.store.archive import Archive
-from seqgd.store.files import reading, sole_writer, write_atomically, writing
+from seqgd.store.files import decoding, sole_writer, write_atomically, writing
 from seqgd.utils.documents import parse
 from seqgd.utils.jsonable import format_version, jsonable, stored_fields
 
@@ -100,7 +100,7 @@ def load(folder: Path) -> tuple[Outcome, Provenance, Findings | None]:
     """Read back all that `save` was given."""
     require_run(folder)
     document, files = journal.read(folder, _SAVED)
-    with reading(folder):
+    with decoding(folder):
         plan, state = _model(files[MODEL], folder / MODEL)
         request, forward = document["request"], document["fast_forward"]
         if forward is not None:
@@ -127,9 +127,9 @@ def read_model(path: Path) -> tuple[Plan, State]:
     if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir may raise)
         require_run(path)
         files = journal.read(path, (MODEL,))[1]
-        with reading(path):
+        with decoding(path):
             return _model(files[MODEL], path / MODEL)
-    with reading(path):
+    with decoding(path):
         return _model(path.read_bytes(), path)
 
 

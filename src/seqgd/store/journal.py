@@ -14,7 +14,7 @@ from typing import Any
 
 from seqgd.store import files as disk
 from seqgd.store.archive import NEWEST_FORMAT
-from seqgd.store.files import pending, reading, require_format, writing
+from seqgd.store.files import decoding, pending, require_format, writing
 from seqgd.utils.documents import require
 
 MANIFEST = "run.json"
@@ -62,14 +62,14 @@ def read(folder: Path, wanted: Collection[str]) -> tuple[dict[str, Any], dict[st
         }
         if all(found.values()) or attempt == _ATTEMPTS - 1:
             break
-    with reading(folder):
+    with decoding(folder):
         for name, content in found.items():
             require(bool(content), f"{name} is missing, or has changed since it was saved")
     return manifest, found
 
 
 def _manifest(folder: Path) -> dict[str, Any]:
-    with reading(folder / MANIFEST):
+    with decoding(folder / MANIFEST):
         manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
         require_format(manifest, "run", NEWEST_FORMAT, folder)
         require(manifest.pop("checksum") == _checksum(manifest), "it changed after it was saved")

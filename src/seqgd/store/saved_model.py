@@ -19,7 +19,7 @@ from seqgd.errors import InputError, SeqgdWarning
 from seqgd.model import Model
 from seqgd.store import codec, folder, study
 from seqgd.store.archive import Archive
-from seqgd.store.files import reading
+from seqgd.store.files import decoding
 from seqgd.utils.documents import parse
 from seqgd.utils.text import counted, listed, quoted
 
@@ -48,7 +48,7 @@ def open_model(path: Path, number: int | None = None) -> SavedModel:
     if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir may raise)
         _position(number, 1, path)
         return SavedModel(*folder.read_model(path))
-    with reading(path):
+    with decoding(path):
         archive = Archive.from_bytes(path.read_bytes(), "model", path)
         models = study.models_of(archive)
         plan, state = codec.decode(models[_position(number, len(models), path)])

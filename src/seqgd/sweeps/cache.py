@@ -14,7 +14,7 @@ import polars as pl
 
 from seqgd.errors import InputError, SeqgdWarning
 from seqgd.measures.cells import TABLE
-from seqgd.store.files import reading, require_format, write_atomically, writing
+from seqgd.store.files import decoding, require_format, write_atomically, writing
 from seqgd.store.folder import REPORT, refuse_file, writer
 from seqgd.store.journal import MANIFEST as RUN_MANIFEST
 from seqgd.sweeps.cell import BATCH_SECONDS, Result
@@ -81,7 +81,7 @@ def is_sweep(folder: Path) -> bool:
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
-    with reading(folder / MANIFEST):
+    with decoding(folder / MANIFEST):
         manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
         require_format(manifest, "sweep", FORMAT_VERSION, folder)
     return manifest
@@ -106,7 +106,7 @@ def _require_no_other_results(folder: Path) -> None:
 def _read_cells(folder: Path) -> dict[str, Result]:
     saved: dict[str, Result] = {}
     for path in sorted(folder.glob("[0-9a-f]" * 32 + ".json")):
-        with reading(path):
+        with decoding(path):
             content = path.read_bytes()
             if path.name == _name(content):
                 saved.update(json.loads(content))

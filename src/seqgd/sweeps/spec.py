@@ -9,7 +9,7 @@ from typing import Any
 from seqgd import datasets
 from seqgd.data.files.options import READING, ReadOptions
 from seqgd.errors import InputError
-from seqgd.store.files import reading
+from seqgd.store.files import decoding
 from seqgd.sweeps.data import SweepData
 from seqgd.sweeps.grid import DATA, DATA_SEED, Grid, keywords_of, require_known
 from seqgd.sweeps.sweeping import SweepSpec
@@ -63,7 +63,7 @@ def read_spec(path: Path, keep_weights: bool = False) -> SweepSpec:
 
 
 def _tables(path: Path) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
-    with reading(path):
+    with decoding(path):
         try:
             document = tomllib.loads(path.read_text("utf-8-sig"))
         except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:

@@ -25,7 +25,7 @@ from seqgd.errors import InputError, SeqgdWarning
 from seqgd.settings import Settings
 from seqgd.store import codec
 from seqgd.store.archive import Archive
-from seqgd.store.files import reading, sole_writer, write_atomically
+from seqgd.store.files import decoding, sole_writer, write_atomically
 from seqgd.training.learner import Learner
 from seqgd.utils.documents import parse, require
 from seqgd.utils.jsonable import jsonable
@@ -122,7 +122,7 @@ class _LearnerFile:
 
     @classmethod
     def load(cls, path: Path) -> "_LearnerFile":
-        with reading(path):
+        with decoding(path):
             archive = Archive.from_bytes(path.read_bytes(), "model", path)
             if "learning" not in archive.header:
                 raise InputError(
@@ -148,7 +148,7 @@ def _writer(path: Path) -> Iterator[Path]:
 
 def _require_model_or_nothing(path: Path) -> None:
     """Catch a file of rows in the model's place. An empty file, as `mktemp` makes, is nothing."""
-    with reading(path):
+    with decoding(path):
         if not path.exists() or (path.is_file() and path.stat().st_size == 0):
             return
         if not (path.is_file() and zipfile.is_zipfile(path)):
