@@ -23,8 +23,8 @@ from relay_sites import (
 import seqgd
 import seqgd.relay
 from seqgd.cli.flags import with_flags
-from seqgd.relay import file as relay_file
 from seqgd.relay import surveys as surveying
+from seqgd.store.files import file_writer
 
 
 @pytest.mark.parametrize(
@@ -281,7 +281,7 @@ def test_a_second_writer_is_refused_even_through_a_link(cli):
     begin(cli, write(tables()))
     Path("link.npz").symlink_to("relay.npz")
     command = [sys.executable, "-m", "seqgd", "relay", "visit", "link.npz", "north.csv"]
-    with relay_file.writer(Path("relay.npz")):
+    with file_writer(Path("relay.npz")):
         second = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert (second.returncode, "Another seqgd is writing" in second.stderr) == (2, True)
     cli("relay", "visit", "link.npz", "north.csv")

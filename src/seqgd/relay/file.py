@@ -3,8 +3,8 @@
 import json
 import os
 import zipfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -19,7 +19,7 @@ from seqgd.relay.first_sums import FirstSums, SiteSums
 from seqgd.relay.site import Site
 from seqgd.store import codec, study
 from seqgd.store.archive import Archive
-from seqgd.store.files import decoding, sole_writer, write_atomically
+from seqgd.store.files import decoding, file_writer, write_atomically
 from seqgd.utils.arrays import Floats
 from seqgd.utils.documents import parse, require
 from seqgd.utils.jsonable import jsonable
@@ -144,14 +144,6 @@ def _parsed_site(document: str) -> Site:
     return Site.from_json(json.loads(document))
 
 
-@contextmanager
-def writer(path: Path) -> Iterator[Path]:
-    """Keep other writers from `path`, and yield the file itself where `path` is a link to it."""
-    target = Path(os.path.realpath(path))
-    with sole_writer(path, target.with_name(f".{target.name}.lock")):
-        yield target
-
-
 def require_replaceable(path: Path, overwrite: bool) -> None:
     """Refuse an existing `path`, unless it is a survey or a relay file and `overwrite` is set."""
     if not os.path.lexists(path):
@@ -170,7 +162,7 @@ def require_replaceable(path: Path, overwrite: bool) -> None:
 def create(path: Path, content: bytes, overwrite: bool) -> None:
     """Write a new survey or relay file."""
     require_replaceable(path, overwrite)
-    with writer(path) as target:
+    with file_writer(path) as target:
         require_replaceable(path, overwrite)
         write_atomically(target, content)
 

@@ -20,12 +20,12 @@ from seqgd.engine.state import Diverged
 from seqgd.errors import InputError, RunError
 from seqgd.relay import updates
 from seqgd.relay.disclosure import as_surveyed
-from seqgd.relay.file import RelayFile, RelayModel, writer
+from seqgd.relay.file import RelayFile, RelayModel
 from seqgd.relay.first_sums import SiteSums
 from seqgd.relay.options import COUNTED
 from seqgd.relay.site import fingerprint, missing_cells
 from seqgd.relay.visit_checks import check_visit
-from seqgd.store.files import decoding, write_atomically
+from seqgd.store.files import decoding, file_writer, write_atomically
 from seqgd.utils.text import Lookup, listed, quoted
 from seqgd.utils.threads import serial_blas
 
@@ -67,7 +67,7 @@ def visiting(
         model.open("rb").close()  # A missing file is reported before a lock is left beside it.
     content = None
     try:
-        with writer(model) as target, serial_blas():
+        with file_writer(model) as target, serial_blas():
             report, after = visited(RelayFile.load(model), path, name, options, update)
             write_atomically(target, content := after.to_bytes())
             yield report, after

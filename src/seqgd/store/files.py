@@ -136,6 +136,14 @@ def sole_writer(target: Path, lock: Path) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def file_writer(path: Path) -> Iterator[Path]:
+    """Keep other writers from `path`, and yield the file itself where `path` is a link to it."""
+    target = Path(os.path.realpath(path))
+    with sole_writer(path, target.with_name(f".{target.name}.lock")):
+        yield target
+
+
 def _lock_read_only(lock: Path, held: ExitStack) -> None:
     """Take the same lock on a file that another account left, and that only it may write."""
     import fcntl

@@ -4,11 +4,9 @@ It is an ordinary model file, with a section `learning` that holds the first cal
 and a fingerprint of each task.
 """
 
-import os
 import warnings
 import zipfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,7 +23,7 @@ from seqgd.errors import InputError, SeqgdWarning
 from seqgd.settings import Settings
 from seqgd.store import codec
 from seqgd.store.archive import Archive
-from seqgd.store.files import decoding, sole_writer, write_atomically
+from seqgd.store.files import decoding, file_writer, write_atomically
 from seqgd.training.learner import Learner
 from seqgd.utils.documents import parse, require
 from seqgd.utils.jsonable import jsonable
@@ -72,7 +70,7 @@ def learn(
     `options` are the reading options that were given. Nothing is written unless all tasks succeed.
     """
     _require_model_or_nothing(path)
-    with _writer(path) as target:
+    with file_writer(path) as target:
         if target.exists() and target.stat().st_size:
             stored = _LearnerFile.load(path)
             settings = _settings(stored.learner.plan.l2 if l2 is None else l2)
@@ -101,7 +99,7 @@ def unlearn(path: Path, names: Sequence[str]) -> Change:
     _require_model_or_nothing(path)
     if not path.exists():
         raise InputError(f"{path} does not exist.")
-    with _writer(path) as target:
+    with file_writer(path) as target:
         stored = _LearnerFile.load(path)
         before = stored.learner
         after = before.without([_known_name(name, before) for name in names])
@@ -136,14 +134,6 @@ class _LearnerFile:
             marks = zip(plan.tasks, parse(section["fingerprints"], tuple[str, ...]), strict=True)
             learner = Learner(plan, state.arrays, dict(marks))
             return cls(learner, ReadOptions.from_json(section["reading"]))
-
-
-@contextmanager
-def _writer(path: Path) -> Iterator[Path]:
-    """Keep other writers from `path`, and yield the file itself where `path` is a link to it."""
-    target = Path(os.path.realpath(path))
-    with sole_writer(path, target.with_name(f".{target.name}.lock")):
-        yield target
 
 
 def _require_model_or_nothing(path: Path) -> None:
