@@ -7,6 +7,7 @@ The references are generated. The directive `python-reference` lists every name 
 """
 
 import inspect
+import re
 
 import typer
 from docutils import nodes
@@ -77,6 +78,7 @@ def describe_commands(group, path):
         for parameter in command.params:
             if record := parameter.get_help_record(context):
                 spelling, meaning = (text.replace("|", "\\|") for text in record)
+                spelling = re.sub(r" <.*>$", "", spelling)  # Typer adds an argument's Python type.
                 yield f"| `{spelling}` | {meaning} |"
         yield ""
 
@@ -92,7 +94,15 @@ def write_displayed_formula(translator, node):
     raise nodes.SkipNode
 
 
+def number_citations(app, doctree, page):
+    """Show a docstring's citations by their numbers, without the hash that makes them unique."""
+    for text in list(doctree.findall(nodes.Text)):
+        if match := re.fullmatch(r"(\[?)R[0-9a-f]{12}-(\d+\]?)", text):
+            text.parent.replace(text, nodes.Text(match[1] + match[2]))
+
+
 def setup(app):
+    app.connect("doctree-resolved", number_citations)
     app.add_directive("python-reference", PythonReference)
     app.add_directive("command-reference", CommandReference)
     app.add_html_math_renderer(

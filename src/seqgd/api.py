@@ -210,13 +210,15 @@ def train(
     intercept : bool, default=False
         Train one more weight, on a column of ones.
     scale : {"none", "standard", "whiten"}, default="none"
-        The change of coordinates to train in. The model comes back in the data's own units.
+        The change of coordinates to train in. "standard" divides each column by its deviation, and
+        centres dense data if there is an intercept. The model comes back in the data's own units.
     l2 : float, default=0
         λ, which adds λ‖w‖²/2 to the joint loss. The intercept is exempt.
     positive : label or list of labels, optional
-        The labels that are +1. The rest are −1.
+        The labels that are +1. The rest are −1, and past two labels the classes become −1 and 1.
     start : array, Model or path, optional
-        Weights as `Run.weights` gives them, a model, or a file of either. By default, zero.
+        Weights as `Run.weights` gives them, a model, or a file of either. A model is converted to
+        this run's scaling. By default the weights start at zero.
     correct_drift : bool, default=False
         Use control variates, whose fixed point is the pooled optimum.
     fast_forward : bool, default=False
@@ -307,7 +309,7 @@ def analyze(
     class_weight: str | Mapping[Any, float] | None = None,
     task_weight: str | Mapping[str, float] | None = None,
 ) -> Analysis:
-    """What the theory says of training these tasks, without training them.
+    """Say what the theory predicts for these tasks, without training on them.
 
     It finds the regime; the max-margin vector ŵ = argmin ‖w‖² with every y_i x_i·w ≥ 1, or else
     the minimizer w⋆; the paper's step sizes; and forecasts of the loss and the forgetting.
@@ -352,7 +354,7 @@ def sequential_max_margin(
     positive: Sequence[Label] | Label | None = None,
     start: Any = None,
 ) -> Floats:
-    """Sequential Max-Margin, the baseline that the paper sets itself against.
+    """Run Sequential Max-Margin, the baseline that the paper sets itself against.
 
     A stage on task m moves to the nearest weights that give each of its rows a margin of 1::
 

@@ -48,7 +48,7 @@ def compare(
     out: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
 ) -> ComparisonResult:
-    """Sequential GD beside other continual learners, at equal cost. This is beyond the paper.
+    """Compare Sequential GD with other continual learners at equal cost, beyond the paper.
 
     A row-gradient is one row's part in one step. Each stage allows a method the K·n that
     Sequential GD spends on a task of n rows, and each method gets the "auto" step of the loss that
