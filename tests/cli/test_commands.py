@@ -85,6 +85,7 @@ def test_a_users_file_from_training_to_prediction(tmp_path, visits):
     np.testing.assert_allclose(table["p_ill"], 1 / (1 + np.exp(-scores)), rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_held_out_rows_are_split_by_the_training_classes(tmp_path):
     y = np.repeat(np.arange(6), 3)
     np.savez(tmp_path / "train.npz", X=np.eye(6)[y], y=y)

@@ -63,6 +63,7 @@ def test_run_report_and_resume(seed, tmp_path):
     assert resumed == seqgd_json("run", data, *flags, "--cycles", cycles + 3)
 
 
+@pytest.mark.slow
 def test_stages_too_long_to_replay_still_draw(tmp_path):
     seqgd("run", EXAMPLES / "overlap.csv", "--steps", 40_000, "--cycles", 3, "--out", tmp_path)
     assert "<img" in (tmp_path / "report.html").read_text("utf-8")

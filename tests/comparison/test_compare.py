@@ -313,6 +313,7 @@ def test_the_class_mean_references_are_scikit_learns(classes, form):
     assert "Only Streaming LDA and Nearest mean had an intercept" in " ".join(found["notes"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [2, 3])
 def test_a_whole_weight_is_a_repeated_row(classes):
     """Replay, A-GEM and pooling count rows as work, so here each task's weights are equal."""
@@ -327,6 +328,7 @@ def test_a_whole_weight_is_a_repeated_row(classes):
             np.testing.assert_allclose(one.filter(kept)[name], other.filter(kept)[name], rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_python_gives_what_the_command_prints(cli):
     result = seqgd.compare(seqgd.read(OVERLAP), cycles=5, intercept=True, out="figure.svg")
     printed = cli.json("compare", OVERLAP, "--cycles", 5, "--intercept")
@@ -340,6 +342,7 @@ def test_python_gives_what_the_command_prints(cli):
             seqgd.compare(seqgd.read(OVERLAP), **{name: value})
 
 
+@pytest.mark.slow
 def test_a_newer_method_that_fails_gets_only_a_note(cli, monkeypatch):
     result = cli.json("compare", OVERLAP, "--loss", "exponential", "--step-size", 0.01)
     assert list(result["methods"]) == [*METHODS, "a_gem", "local_gd"]
@@ -356,6 +359,7 @@ def test_a_newer_method_that_fails_gets_only_a_note(cli, monkeypatch):
     assert "EWC diverged." in result["notes"]
 
 
+@pytest.mark.slow
 def test_divergence_is_loud(cli):
     options = ["--loss", "exponential", "--step-size", 50, "--out", "wild.svg", "--json"]
     result = cli("compare", OVERLAP, *options, status=1)

@@ -44,6 +44,7 @@ def cells(tasks):
     return np.concatenate([tasks[name][0] for name in tasks]).tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "term", "right"),
     [
@@ -60,6 +61,7 @@ def test_the_coefficient_is_that_of_statsmodels(cli, command, term, right):
     assert np.ravel(model.coef)[1] == pytest.approx(right, abs=5e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("first", "second", "level"),
     [
@@ -322,6 +324,7 @@ def test_a_name_with_backticks_stays_as_it_is(cli):
     assert with_flags(f"Model 1: {formula}. See `l2`.") == f"Model 1: {formula}. See --l2."
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("missing", "words"),
     [

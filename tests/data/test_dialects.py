@@ -86,6 +86,7 @@ def test_text(tmp_path, table, data):
     assert_reads(path, expected)
 
 
+@pytest.mark.slow
 @given(
     # A workbook stores 16 digits.
     table=tables(st.floats(-1e300, 1e300).map(lambda number: float(f"{number:.15g}"))),

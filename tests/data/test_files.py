@@ -319,6 +319,7 @@ def test_decompression_is_limited(monkeypatch):
         read(path)
 
 
+@pytest.mark.slow
 def test_sizes_that_a_tiny_file_claims_are_refused():
     with xlsxwriter.Workbook("t.xlsx") as book:
         sheet = book.add_worksheet()

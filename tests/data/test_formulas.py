@@ -90,6 +90,7 @@ def test_the_columns_are_patsys(right):
     assert distances.min(axis=0).max() < 1e-12
 
 
+@pytest.mark.slow
 def test_random_formulas_span_what_patsys_do_and_nest_as_their_matrices_do():
     rng, nested = np.random.default_rng(1), 0
     for _ in range(40):

@@ -49,6 +49,7 @@ def expanded(tasks):
     return np.vstack([table.repeat(n, axis=0) for table, n in zip(tables, counts, strict=True)])
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @given(
     seed=st.integers(0, 1000),

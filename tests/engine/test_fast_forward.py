@@ -25,6 +25,7 @@ def gap(weights, truth):
     return np.linalg.norm(weights - truth) / np.linalg.norm(truth)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SEPARABLE)
 def test_reference_far_runs(name):
     run = forward(case(name), 1e100, **SETTINGS)
@@ -165,6 +166,7 @@ def tasks_in(regime, classes, rng):
     return [(X[part], y[part]) for part in np.array_split(rows, rng.integers(2, 5))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [2, 3, 4, 5])
 @pytest.mark.parametrize("regime", ["separable", "non-separable", "partly-separable"])
 def test_every_regime_and_number_of_classes_agrees_with_stepping(regime, classes):
@@ -238,6 +240,7 @@ def test_forgetting_below_the_floor_has_no_sign():
     assert set(history.filter(method="integrated")["forgetting"]) == {0.0}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("columns", [lambda pairs: pairs, with_duplicate_columns])
 def test_the_limit_cycle_of_non_separable_tasks(columns):
     pairs = columns(list(case("overlap").values()))
@@ -254,6 +257,7 @@ def test_separable_tasks_have_no_limit_cycle():
     assert forward(case("opposed"), 1e20).to_dict()["fast_forward"]["limit_cycle"] is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cycles", [1e12, 1e100])
 def test_the_horizon_step_reaches_the_minimizer(cycles):
     run = forward(case("overlap"), cycles, step_size="theory")
@@ -287,6 +291,7 @@ def test_refusals(pairs, options, message):
         forward(pairs, 1e30, **options)
 
 
+@pytest.mark.slow
 def test_a_drift_lost_in_rounding_is_refused_with_a_horizon_that_works(monkeypatch):
     """As happens to partly separable tasks whose regime the theory cannot decide."""
     monkeypatch.setattr(forwarding, "_regime", lambda work: driver.Regime())
@@ -317,6 +322,7 @@ def test_a_smooth_path_that_the_run_would_leave_is_refused(monkeypatch):
         forward(pairs, 1e30, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("pairs", "first", "options"),
     [

@@ -129,6 +129,7 @@ LARGE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("shape", "classes", "as_matrix", "kernel"), LARGE.values(), ids=LARGE)
 def test_large_shapes_on_any_number_of_threads(monkeypatch, shape, classes, as_matrix, kernel):
     pairs = random_pairs(1, [shape] * 2, classes)

@@ -60,6 +60,7 @@ def test_the_pull_of_noise_on_several_classes_against_finite_differences():
     assert_close(rows.mean_extra_pulls(w, moves.T @ moves), extra, 1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", ["random", "shuffled"])
 def test_the_mean_path_is_never_passed_off_as_the_seed(order):
     options = {"order": order, "seed": 3, **SETTINGS}
@@ -83,6 +84,7 @@ def test_there_is_no_spread_where_no_draw_was_skipped():
     assert (spread(order="random", cycles=500), spread(cycles=500)) == (0, None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("proximal", [0, 1])
 def test_the_step_that_a_refusal_names_works(proximal):
     options = {"order": "random", "cycles": 1e9, "fast_forward": True, "proximal": proximal}
@@ -94,6 +96,7 @@ def test_the_step_that_a_refusal_names_works(proximal):
     assert distance < run.to_dict()["fast_forward"]["spread"]
 
 
+@pytest.mark.slow
 def test_a_saved_mean_path_opens_and_extends(tmp_path):
     shutil.copytree(FIXTURES, tmp_path, dirs_exist_ok=True)
     printed = json.loads((tmp_path / "printed.json").read_text())

@@ -118,6 +118,7 @@ def test_columns_that_are_dependent_to_their_own_rounding_converge(offset, from_
     assert solver.format_version(state) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("l2", [0, 1])
 @pytest.mark.parametrize("digits", [8, 9, 11])
 def test_a_state_that_dropped_a_nearly_dependent_column_has_no_bound(digits, l2, monkeypatch):

@@ -191,6 +191,7 @@ def test_separated_data_end_at_once_with_a_warning(load, least):
     assert {row["std_error"] for row in result["coefficients"]} == {None}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_tiny_separated_tasks_do_not_diverge(seed):
     X, y = problem(seed, classes=4, rows=30, columns=7, tails=1.5)

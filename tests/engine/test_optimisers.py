@@ -172,6 +172,7 @@ def test_an_optimiser_that_breaks_the_protocol_is_named():
         seqgd.train(pairs, solver=solver)
 
 
+@pytest.mark.slow
 def test_optax_agrees_with_the_built_in_adam():
     """To the precision of float32, which is JAX's default."""
     optax = pytest.importorskip("optax")

@@ -43,6 +43,7 @@ def close(expected):
     return pytest.approx(expected, rel=0, abs=1e-12 * np.abs(expected).max())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compiled", [False, True])
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize("plain", [True, False])
@@ -127,6 +128,7 @@ def test_a_long_sum_of_equal_losses_is_exact_enough_for_the_line_search():
     assert loss == pytest.approx(300_000 * np.log(2), rel=1e-14)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("classes", "density", "form"),
     [(2, 1, np.asarray), (3, 1, np.asarray), (2, 0.2, sparse.csr_array)],

@@ -70,6 +70,7 @@ def assert_pooled(status, fit):
     assert column(status, "std_error") == pytest.approx(fit.bse, rel=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("cli")
 @pytest.mark.parametrize("seed", range(6))
 def test_a_site_that_stays_away_is_named_and_the_bound_holds_throughout(seed):
@@ -100,6 +101,7 @@ def test_several_classes_with_a_penalty_and_class_weights_match_scikit_learn():
     assert status.coef * X.std(axis=0) == pytest.approx(peer.coef_ * X.std(axis=0), abs=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("cli")
 @pytest.mark.parametrize("reading", [{}, {"weight": "n", "ignore": ()}])
 def test_changed_rows_undo_convergence_and_leave_no_trace_of_the_old(reading):
@@ -113,6 +115,7 @@ def test_changed_rows_undo_convergence_and_leave_no_trace_of_the_old(reading):
     assert_pooled(finish(), pooled(frames, weighted=True))
 
 
+@pytest.mark.slow
 def test_separated_rows_never_converge_and_a_penalty_is_offered(cli):
     frames = {site: it.with_columns(label=pl.col("x") > 0) for site, it in hospitals(2).items()}
     started(frames, **NEWTON)

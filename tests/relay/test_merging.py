@@ -32,6 +32,7 @@ def merged(*copies):
     return Path("out.npz").read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rounds", [0, 2])
 def test_neither_order_nor_repetition_changes_a_byte(rounds):
     started(sites(), **STUDY)
@@ -92,6 +93,7 @@ def test_other_sites_no_copies_and_an_existing_file_are_refused(cli):
         merged()
 
 
+@pytest.mark.slow
 def test_an_update_goes_between_rounds():
     frames = sites()
     started(frames, **STUDY)

@@ -27,6 +27,7 @@ from seqgd.relay import surveys as surveying
 from seqgd.store.files import file_writer
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
@@ -44,6 +45,7 @@ def test_visiting_in_turn_is_a_run(cli, settings):
     assert_equals_run(cli, write(tables()), settings=settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings", ["", "--intercept --scale whiten --correct-drift --l2 1", "--positive 2,10"]
 )
@@ -51,6 +53,7 @@ def test_several_classes(cli, settings):
     assert_equals_run(cli, write(tables(classes=(10, 2, 7))), settings=settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("offset", [0, 1e6])
 @pytest.mark.parametrize("scale", ["none", "standard", "whiten"])
 def test_levels_and_means_are_merged(cli, scale, offset):
@@ -70,6 +73,7 @@ def with_weights(frames):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("reading", "settings"),
     [
@@ -87,6 +91,7 @@ def test_weights_and_reference_levels(cli, reading, settings):
     assert_equals_run(cli, files, f"{messy} {reading}", f"--intercept {settings}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", ["gd", "newton"])
 @pytest.mark.parametrize(
     "classes", ["--positive 2,10 --class-weight balanced", "--class-weight 7=3"]
@@ -120,6 +125,7 @@ def test_a_wide_site_is_refused_what_its_survey_cannot_tell(cli):
     assert exact["step_size"] / 9 < float(offered) <= exact["step_size"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "reading",
     [
@@ -139,6 +145,7 @@ def test_sites_that_code_yes_and_no_differently_get_a_warning(cli):
     assert "--positive 1" not in cli(*start, "--positive", 1).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("firsts", [(1, 1, 1), (1, 0, 2)])
 @pytest.mark.parametrize("settings", ["", "--intercept --scale standard"])
 def test_svmlight_of_different_widths(cli, firsts, settings):

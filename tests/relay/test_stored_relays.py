@@ -52,6 +52,7 @@ def test_surveys_of_format_1_start_descent_and_are_too_old_for_class_sums(cli):
     assert cli.json(*start, *settings)["step_size"] == pytest.approx(run["step_size"], rel=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("reading", "settings", "versions"),
     [
@@ -77,6 +78,7 @@ def test_release_1_is_never_told_a_kernel_that_would_drop_an_option(cli):
     assert header("relay.npz")["plan"]["kernel"] == "general"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("again", [False, True])
 def test_a_relay_and_surveys_of_format_2_reach_the_pooled_model(cli, again):
     """With row weights, missing cells and a reference level. It has seen north, south and north."""

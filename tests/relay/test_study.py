@@ -158,6 +158,7 @@ def test_five_models_take_five_rounds_by_commands_alone(cli):
     assert not re.search(r"\+1|\bK\b|[Tt]ask", text)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("errors", ["robust", "cluster"])
 def test_robust_and_clustered_errors_survive_merging(cli, errors):
     frames, terms = clinics(11), ["x", "log(z)"]
@@ -182,6 +183,7 @@ def test_a_model_waits_for_every_site_and_begins_with_the_last_visit_in_turn():
     assert_same_model(rounds_to_the_end(frames).models[1], pooled_fit(frames, ["x:z"]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", ["standard", "whiten"])
 def test_a_penalty_applies_to_a_formulas_own_scaled_terms(scale):
     frames = clinics(13)

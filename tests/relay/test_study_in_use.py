@@ -190,6 +190,7 @@ def test_the_page_has_the_models_side_by_side_in_a_studys_words(study):
     assert ["ward", f"{wald:.2f}", "2"] in [row[:3] for row in rows]
 
 
+@pytest.mark.slow
 def test_the_page_sets_each_of_three_classes_against_the_first(tmp_path):
     rows = patients(labels=3)
     words, cells = page_of(finished(tmp_path, rows, ["ill ~ dose"]))

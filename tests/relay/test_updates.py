@@ -55,6 +55,7 @@ def assert_is_the_run_of_the_files(status, **settings):
     assert probabilities == pytest.approx(run.model.predict_proba(rows), abs=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", ["none", "whiten"])
 @pytest.mark.parametrize(
     ("before", "after"),

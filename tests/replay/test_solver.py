@@ -98,6 +98,7 @@ def test_the_replayed_loss_is_the_softmax_loss_of_the_draws():
     assert found[1] == pytest.approx(gradient, rel=1e-4, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_digits_in_pairs_come_near_the_pooled_model_in_one_pass_and_match_it_in_two():
     X, y = load_digits(return_X_y=True)
     (X, test), (y, truth) = np.split(X / 16, [1200]), np.split(y, [1200])

@@ -113,6 +113,7 @@ def test_a_run_that_did_not_finish_says_so(options, words, figures, tmp_path):
     assert figures <= titles
 
 
+@pytest.mark.slow
 def test_the_coefficients_come_first_unless_the_verdicts_do(tmp_path):
     for name, solver, headings in [
         ("overlap", "newton", ["Coefficients", "Tasks", "Training"]),
@@ -124,6 +125,7 @@ def test_the_coefficients_come_first_unless_the_verdicts_do(tmp_path):
         assert "not applicable" not in text
 
 
+@pytest.mark.slow
 def test_a_figure_that_fails_costs_nothing_else(cli, tmp_path, monkeypatch):
     def broken(run, canvas):
         raise IndexError("too many indices")
@@ -139,6 +141,7 @@ def test_a_figure_that_fails_costs_nothing_else(cli, tmp_path, monkeypatch):
     assert (tmp_path / "figures" / "forgetting.pdf").exists()
 
 
+@pytest.mark.slow
 def test_a_notebooks_backend_is_not_needed(tmp_path):
     seqgd.train(case("overlap"), solver="newton", analyze=False, out=tmp_path)
     process = command.launch("report", tmp_path, env=os.environ | {"MPLBACKEND": "inline_or_not"})

@@ -211,6 +211,7 @@ def test_mistaken_options_are_named(options, words, opposed):
         plot.loss(opposed, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "pair",
     [
@@ -262,6 +263,7 @@ def test_sweep_draws_its_table():
     np.testing.assert_allclose(line(ax, "mine").get_xydata(), table["steps", "loss"])
 
 
+@pytest.mark.slow
 def test_the_example_draws_every_variant(tmp_path):
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "paper_figure.py"))
     example["main"](tmp_path / "figure.svg", cycles=3)
@@ -279,6 +281,7 @@ def test_alignment_shows_each_pairs_share_of_both_signs():
         assert table[q, p] == pytest.approx(2 / 3 * products[products < 0].sum())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("record", "cycles"), [("log", 500), ("stage", 700), ("step", 150)])
 def test_each_column_of_accuracy_is_of_the_stage_that_it_names(record, cycles):
     run = seqgd.train(case("overlap"), cycles=cycles, record=record, order="random", steps=4)
@@ -362,6 +365,7 @@ def test_fifty_tasks_are_all_named_without_overlap(draw, make_tasks, new_figures
     assert not any(upper.overlaps(lower) for upper, lower in itertools.pairwise(boxes))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "magic"), [("pdf", b"%PDF"), ("svg", b"<svg"), ("png", b"PNG")])
 def test_export(kind, magic, opposed, tmp_path):
     paths = [tmp_path / f"{name}.{kind}" for name in "ab"]

@@ -34,6 +34,7 @@ def repeated(folder, **names):
     return names["run"]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="the command is quoted for a POSIX shell")
 def test_a_shell_repeats_the_run_from_anywhere(tmp_path):
     data, start = tmp_path / "my 'data' $HOME.csv", tmp_path / "start.txt"

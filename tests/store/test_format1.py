@@ -42,6 +42,7 @@ def test_a_whitened_run_resumes_with_its_own_transform():
     assert_contains(resumed["metrics"], expected["metrics"])
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("runs")
 def test_a_fast_forwarded_run_resumes():
     resumed = seqgd_json("resume", "fast-forwarded", "--cycles", "1e20")

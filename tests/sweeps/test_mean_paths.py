@@ -66,6 +66,7 @@ def test_the_expected_distance_and_loss_are_those_of_stepped_seeds(mean_path):
     assert stated == pytest.approx(np.sqrt(np.mean(excess**2)), rel=0.25)
 
 
+@pytest.mark.slow
 def test_the_expected_angle_is_that_of_stepped_seeds():
     run = seqgd.train(case("opposed"), order="random", fast_forward=True, **OPPOSED)
     true = math.degrees((stepped_seeds("opposed", OPPOSED)["angle"] ** 2).mean() ** 0.5)
@@ -82,6 +83,7 @@ def test_the_expected_angle_is_that_of_stepped_seeds():
     assert (ax.get_ylabel(), legend_of(ax)) == ("angle (degrees)", ["mean path + spread"])
 
 
+@pytest.mark.slow
 def test_a_mean_path_at_the_pooled_model_has_not_reached_it():
     options = {"steps": 1, "step_size": 1e-7, "cycles": 1e12, "fast_forward": True}
     run = seqgd.train(case("overlap"), order="random", **options)
@@ -111,6 +113,7 @@ def test_the_distance_and_the_horizons_are_drawn_with_the_spread(mean_path):
     assert "mean path + spread" in legend_of(ax)
 
 
+@pytest.mark.slow
 def test_a_sweep_ranks_cyclic_order_above_random(mean_path):
     table = both_orders("overlap", OVERLAP)
     assert table["method"].to_list() == ["integrated", "integrated"]
@@ -133,6 +136,7 @@ def test_each_record_of_a_sweep_has_its_own_method_and_spread(mean_path):
     assert ((table["spread"] > 0) == (table["method"] == "integrated")).all()
 
 
+@pytest.mark.slow
 def test_a_mean_path_that_release_1_1_saved_is_named_and_then_run_again(tmp_path):
     shutil.copytree(OLD_SWEEP, tmp_path, dirs_exist_ok=True)
     out = tmp_path / "out"

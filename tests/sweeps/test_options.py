@@ -157,6 +157,7 @@ def test_data_seeds_can_be_paired_with_orders():
         assert weights == run.weights.tolist()
 
 
+@pytest.mark.slow
 def test_a_step_that_auto_varies_is_named_on_the_page_too(tmp_path):
     grid = {"data.rows": [10, 40], "data.seed": range(3)}
     with pytest.warns(SeqgdWarning, match="varies along the axis data.rows") as caught:

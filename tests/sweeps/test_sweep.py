@@ -74,6 +74,7 @@ def test_records_analysis_and_held_out_rows_come_when_asked_for():
     assert not {"angle", "test_accuracy"} & set(sweep(TASKS, {"steps": [1]}).columns)
 
 
+@pytest.mark.slow
 def test_far_horizons_and_mixed_axes_make_plain_columns():
     grid = {"cycles": [100, 1e30], "step_size": ["auto", 0.01], "order": ["cyclic", [2, 0, 1]]}
     table = sweep(TASKS, grid, fast_forward=True)
@@ -199,6 +200,7 @@ def test_a_folder_of_format_1_is_finished(tmp_path, trained):
     assert_frame_equal(pl.read_parquet(tmp_path / "out/results.parquet"), fresh, rel_tol=1e-9)
 
 
+@pytest.mark.slow
 def test_the_command_varies_reading_options_and_draws_a_page(tmp_path):
     shutil.copy(FIXTURE / "tasks.csv", tmp_path / "<b>.csv")
     spec = """

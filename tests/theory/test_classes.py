@@ -94,6 +94,7 @@ def problem_of(X, y, classes, layout=np.asarray):
     return Problem(("A", "B"), matrices, [y[part] for part in parts], True, tuple(range(classes)))
 
 
+@pytest.mark.slow
 def test_every_regime_agrees_with_general_solvers_on_the_lifted_rows():
     regimes = set()
     for seed in range(18):
@@ -160,6 +161,7 @@ def test_the_cost_is_judged_by_the_lifted_shape_without_lifting():
     assert not shaped(100_000, 2, 100_000).is_cheap()
 
 
+@pytest.mark.slow
 def test_a_correct_run_of_several_classes_is_never_violated():
     judged = 0
     for seed in range(24):

@@ -99,6 +99,7 @@ def test_rotating_features_and_shuffling_rows_changes_nothing(quirk, seed, separ
         same(*([a.mu, a.smoothness, a.heterogeneity] for a in (one, two)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spread", [0, 9])
 @given(seed=SEEDS)
 def test_the_separable_rows_are_those_of_a_linear_program(spread, seed):
@@ -244,6 +245,7 @@ def test_wide_sparse_rows_stay_sparse():
     np.testing.assert_allclose(alpha[:5], alpha[-5:])
 
 
+@pytest.mark.slow
 def test_threads_do_not_change_a_bit(monkeypatch):
     X = np.random.default_rng(0).normal(size=(4000, 150))
     results = []

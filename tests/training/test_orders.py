@@ -100,6 +100,7 @@ def test_a_list_of_cycles_is_recorded_with_the_start_and_the_end(cycles, far):
     assert run.history["loss"][2] == whole.history.filter(cycle=50)["loss"].item()
 
 
+@pytest.mark.slow
 def test_a_list_on_the_command_line_is_kept_by_resume(tmp_path):
     seqgd_json(
         "run", CASES / "opposed.csv", "--record", "2,1e1,40", "--cycles", 20, "--out", tmp_path

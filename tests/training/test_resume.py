@@ -33,6 +33,7 @@ def assert_same(path, unbroken):
     assert resumed.to_dict() == unbroken.to_dict()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize("options", OPTIONS)
 def test_extending(tmp_path, options, classes):
@@ -160,6 +161,7 @@ def test_changed_data_is_refused_by_task(project, old, new, message):
     assert message in seqgd("resume", project / "run", "--cycles", 9, status=2).stderr
 
 
+@pytest.mark.slow
 def test_moved_data_is_found_or_can_be_named(project, tmp_path):
     moved = project.rename(tmp_path / "moved")
     assert library.resume(moved / "run", cycles=6).cycles == 6

@@ -55,6 +55,7 @@ def test_the_seed_alone_fixes_a_run(order):
     assert not np.array_equal(seqgd.train(PAIRS, order=order, seed=6).weights, first)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"correct_drift": True, "l2": 0.1}])
 @given(order=st.sampled_from(ORDERS), cuts=st.lists(st.integers(0, 60), max_size=6))
 def test_cutting_a_run_anywhere_changes_no_bit(options, order, cuts):
@@ -168,6 +169,7 @@ def test_frames_are_matched_by_name_and_labels_come_back():
     assert flipped.coef[0] < 0 < run.model.coef[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 @pytest.mark.parametrize("shape", [(30_000, 100), (60, 50_000)])
 def test_large_arrays_are_used_in_place(tmp_path, dtype, shape):

@@ -74,6 +74,7 @@ def test_held_out_rows_take_no_class_or_task_weights():
     assert run.history["test_accuracy"][-1] == pytest.approx(np.mean(right))
 
 
+@pytest.mark.slow
 def test_the_flags_are_the_keywords_and_resume_keeps_them(tmp_path):
     flags = ("--class-weight", "+1=2,-1=0.5", "--task-weight", "a=3")
     seqgd_json("run", CASES / "overlap.csv", *flags, "--cycles", 4, "--out", tmp_path)
