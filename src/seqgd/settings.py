@@ -291,11 +291,6 @@ class Settings:
                 refused.append(shown)
         if refused:
             raise InputError(_REFUSALS[feature].format(", ".join(refused)))
-        if feature == "relay" and self.schedules:
-            raise InputError(
-                "A relay file holds no code, so a relay cannot take a function as "
-                f"`{self.schedules[0]}`."
-            )
 
     @property
     def schedules(self) -> list[str]:

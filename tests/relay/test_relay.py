@@ -431,6 +431,8 @@ def test_the_functions_give_what_the_commands_print(cli):
         ({"cycles": 5}, "cycles"),
         ({"solver": "adam"}, "adam"),
         ({"step_size": abs}, "holds no code"),
+        ({"steps": abs}, "holds no code"),
+        ({"proximal": abs}, "holds no code"),
         ({"label": "y"}, "an option of `seqgd relay survey`"),
     ],
 )

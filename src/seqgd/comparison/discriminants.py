@@ -47,17 +47,13 @@ def _tasks(work: Workload) -> list[LocalObjective]:
     return [task for task in work.objectives if isinstance(task, LocalObjective)]
 
 
-def _row_weights(task: LocalObjective) -> Floats:
-    return np.ones(task.rows) if task.row_weights is None else task.row_weights
-
-
 def _class_means(work: Workload) -> Floats:
     """Return each class's mean row, as classes × features."""
     classes = np.arange(len(work.plan.classes.values))
     sums = reduce(
         np.add,
         (
-            weighted_sums(it.X, (it.targets[:, None] == classes) * _row_weights(it)[:, None], True)
+            weighted_sums(it.X, (it.targets[:, None] == classes) * it.counts()[:, None], True)
             for it in _tasks(work)
         ),
     )
@@ -67,7 +63,7 @@ def _class_means(work: Workload) -> Floats:
 
 
 def _scatters(task: LocalObjective, means: Floats) -> Iterator[Floats]:
-    roots = np.sqrt(_row_weights(task))[:, None]
+    roots = np.sqrt(task.counts())[:, None]
     for first in range(0, task.rows, _ROWS_AT_ONCE):
         part = slice(first, first + _ROWS_AT_ONCE)
         rows = task.X[part] if task.dense else task.X[part].toarray()

@@ -39,8 +39,9 @@ def start_relay(
 ) -> tuple[RelayFile, list[str]]:
     """Return the relay file before any visit, and advice on its settings."""
     settings.require("relay")
-    if callable(settings.step_size) or not isinstance(settings.loss, str):
-        option = "a function as `step_size`" if callable(settings.step_size) else "your own `loss`"
+    if settings.schedules or not isinstance(settings.loss, str):
+        schedules = settings.schedules
+        option = f"a function as `{schedules[0]}`" if schedules else "your own `loss`"
         raise InputError(f"A relay file holds no code, so a relay cannot take {option}.")
     with serial_blas():
         # A formula chooses its reference levels itself, from all the levels.

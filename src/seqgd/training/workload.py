@@ -9,8 +9,6 @@ from importlib.metadata import version
 from platform import python_version
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from seqgd.data.held_out import grouped_like
 from seqgd.engine.objectives.base import Objective
 from seqgd.engine.objectives.local import LocalObjective
@@ -83,14 +81,13 @@ class Workload:
         tasks = [task for task in self.objectives if isinstance(task, LocalObjective)]
         if len(tasks) < len(self.objectives):
             return None
-        masses = (np.ones(it.rows) if it.row_weights is None else it.row_weights for it in tasks)
         return Problem(
             plan.tasks,
             [task.X for task in tasks],
             [task.targets for task in tasks],
             plan.intercept,
             plan.classes.values,
-            masses=None if plan.weighted_rows is None else list(masses),
+            masses=None if plan.weighted_rows is None else [task.counts() for task in tasks],
             features=None if plan.scaling.kind == "whiten" else lambda: plan.encoding.features,
         )
 
